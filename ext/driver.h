@@ -1,0 +1,46 @@
+/* Loading libnvidia-ml.so.1 and keeping one session with it. */
+#ifndef GPUWHO_DRIVER_H
+#define GPUWHO_DRIVER_H
+
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <nvml.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define DRIVER_DETAIL_SIZE 256
+/* The largest process record that any driver writes. */
+#define PROCESS_RECORD_MAX 32
+
+/* One of the driver's process lists. Every layout starts as nvmlProcessInfo_v1_t does. */
+struct process_list_call {
+    nvmlReturn_t (*call)(nvmlDevice_t, unsigned int *, void *);
+    size_t record_size;
+};
+
+/* Any member but `init`, `count` and `handle` may be NULL. */
+struct driver {
+    __typeof__(nvmlInit_v2) *init;
+    __typeof__(nvmlShutdown) *shutdown;
+    __typeof__(nvmlDeviceGetCount_v2) *count;
+    __typeof__(nvmlDeviceGetHandleByIndex_v2) *handle;
+    __typeof__(nvmlDeviceGetName) *name;
+    __typeof__(nvmlDeviceGetUUID) *uuid;
+    __typeof__(nvmlDeviceGetUtilizationRates) *utilization;
+    __typeof__(nvmlDeviceGetMemoryInfo) *memory_v1;
+    __typeof__(nvmlDeviceGetMemoryInfo_v2) *memory_v2;
+    __typeof__(nvmlDeviceGetMigMode) *mig_mode;
+    __typeof__(nvmlDeviceGetMaxMigDeviceCount) *mig_slots;
+    __typeof__(nvmlDeviceGetMigDeviceHandleByIndex) *mig_handle;
+    struct process_list_call compute, mps, graphics;
+};
+
+/* Codes of our own, beside nvmlReturn_t. */
+enum { DRIVER_FORKED_MID_CALL = -1 };
+
+/* Loads and initialises the library if need be. On 0, `*driver` may be used until driver_leave(). */
+int driver_enter(const struct driver **driver, char detail[DRIVER_DETAIL_SIZE]);
+
+/* `restart` ends the session, so that the next driver_enter() sees a reloaded driver. */
+void driver_leave(bool restart);
+
+#endif

@@ -1,0 +1,102 @@
+/* The simulated calls that describe a card. */
+#include <string.h>
+
+#include "session.h"
+
+static nvmlReturn_t copy_text(char *buffer, unsigned int size, const char *text)
+{
+    if (strlen(text) >= size)
+        return NVML_ERROR_INSUFFICIENT_SIZE;
+    strcpy(buffer, text);
+    return NVML_SUCCESS;
+}
+
+static bool is_mig_parent(const struct call *call)
+{
+    return call->gpu->mig && call->instance < 0;
+}
+
+static nvmlMemory_v2_t memory_of(const struct call *call)
+{
+    const struct sim_gpu *gpu = call->gpu;
+    uint64_t used = gpu->unlisted;
+    for (size_t i = 0; i < scenario.process_count; i++)
+        if (scenario.processes[i].mem != ALL_ONES && process_is_listed(&scenario.processes[i], call->index))
+            used += scenario.processes[i].mem;
+    uint64_t taken = used + gpu->reserved;
+    return (nvmlMemory_v2_t){.version = nvmlMemory_v2,
+                             .total = gpu->total,
+                             .reserved = gpu->reserved,
+                             .used = used,
+                             .free = taken < gpu->total ? gpu->total - taken : 0};
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int size)
+{
+    ENTER("name", device, AS_COUNTED);
+    return copy_text(name, size, call.gpu->name);
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned int size)
+{
+    ENTER("uuid", device, AS_COUNTED);
+    return copy_text(uuid, size, call.gpu->uuid);
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
+{
+    ENTER("utilization", device, AS_COUNTED);
+    if (call.gpu->mig)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *rates = (nvmlUtilization_t){.gpu = (unsigned int)call.gpu->util, .memory = (unsigned int)call.gpu->util / 2};
+    return NVML_SUCCESS;
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
+{
+    ENTER("memory_v1", device, AS_COUNTED);
+    if (is_mig_parent(&call))
+        return NVML_ERROR_NO_PERMISSION;
+    nvmlMemory_v2_t full = memory_of(&call);
+    *memory = (nvmlMemory_t){.total = full.total, .free = full.free, .used = full.used + full.reserved};
+    return NVML_SUCCESS;
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *memory)
+{
+    ENTER("memory_v2", device, AS_COUNTED);
+    if (memory->version != nvmlMemory_v2)
+        return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (is_mig_parent(&call))
+        return NVML_ERROR_NO_PERMISSION;
+    *memory = memory_of(&call);
+    return NVML_SUCCESS;
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned int *current, unsigned int *pending)
+{
+    ENTER("mig_mode", device, AS_COUNTED);
+    *current = *pending = call.gpu->mig ? NVML_DEVICE_MIG_ENABLE : NVML_DEVICE_MIG_DISABLE;
+    return NVML_SUCCESS;
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsigned int *count)
+{
+    ENTER("mig_slots", device, AS_COUNTED);
+    *count = MIG_SLOTS;
+    return NVML_SUCCESS;
+}
+
+/* Exported because their presence tells driver releases apart. */
+
+EXPORTED nvmlReturn_t nvmlDeviceGetConfComputeMemSizeInfo(nvmlDevice_t device, nvmlConfComputeMemSizeInfo_t *info)
+{
+    (void)device, (void)info;
+    return NVML_ERROR_NOT_SUPPORTED;
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetRunningProcessDetailList(nvmlDevice_t device, nvmlProcessDetailList_t *list)
+{
+    (void)device, (void)list;
+    return NVML_ERROR_NOT_SUPPORTED;
+}

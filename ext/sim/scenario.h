@@ -1,0 +1,50 @@
+/* The simulated server, as its scenario file describes it. docs/simulator.md gives the format. */
+#ifndef GPUWHO_SIM_SCENARIO_H
+#define GPUWHO_SIM_SCENARIO_H
+
+#define NVML_NO_UNVERSIONED_FUNC_DEFS
+#include <nvml.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define GPU_LIMIT 64
+#define MIG_SLOTS 7
+#define ALL_ONES UINT64_MAX
+
+enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENT = 4 };
+
+struct sim_gpu {
+    char name[96], uuid[96];
+    uint64_t total, reserved, unlisted, util, mig;
+};
+
+struct sim_process {
+    uint64_t gpu, pid, mem, util, instance, lists;
+    int pidfd; /* listed only while this process lives; -1: listed regardless */
+};
+
+struct sim_fault {
+    char call[64];
+    uint64_t gpu, code, delay_ms, hang;
+};
+
+struct scenario {
+    uint64_t long_v3;
+    char trace[256];
+    struct sim_gpu gpus[GPU_LIMIT];
+    size_t gpu_count;
+    struct sim_process *processes;
+    size_t process_count;
+    struct sim_fault *faults;
+    size_t fault_count;
+};
+
+extern struct scenario scenario;
+
+/* Reads the file again if it changed. False: it is missing or wrong, and stderr says why. */
+bool scenario_refresh(void);
+
+bool process_is_listed(const struct sim_process *process, uint64_t gpu);
+
+#endif

@@ -1,0 +1,28 @@
+/* What every simulated call goes through: the lock, handles, and the scenario's faults. */
+#ifndef GPUWHO_SIM_SESSION_H
+#define GPUWHO_SIM_SESSION_H
+
+#include "scenario.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+struct call {
+    nvmlReturn_t code;
+    uint64_t index;
+    const struct sim_gpu *gpu;
+    int instance; /* -1: the whole card */
+};
+
+/* The snapshot's calls use the scenario as of the last device count, which keeps them as cheap as real ones. */
+enum freshness { AS_COUNTED, AFRESH };
+
+struct call call_begin(const char *name, nvmlDevice_t device, enum freshness freshness);
+void call_end(struct call *call);
+
+/* Declares `call`, holds the lock until the function returns, and returns at once on a fault. */
+#define ENTER(name, device, freshness)                                                          \
+    struct call call __attribute__((cleanup(call_end))) = call_begin(name, device, freshness); \
+    if (call.code != NVML_SUCCESS)                                                              \
+    return call.code
+
+#endif

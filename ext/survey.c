@@ -1,0 +1,225 @@
+#include "survey.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LIST_ATTEMPTS 12
+/* Linux has no more pids than this, so a larger count is the driver's mistake. */
+#define PID_LIMIT (4u << 20)
+#define CARD_LIMIT 4096u
+
+#define ASK(call, ...) ((call) ? (int)(call)(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
+
+static bool reserve(void *array_pointer, size_t *capacity, size_t wanted, size_t item_size)
+{
+    if (wanted <= *capacity)
+        return true;
+    void *array;
+    memcpy(&array, array_pointer, sizeof array);
+    array = realloc(array, 2 * wanted * item_size);
+    if (!array)
+        return false;
+    memcpy(array_pointer, &array, sizeof array);
+    *capacity = 2 * wanted;
+    return true;
+}
+
+static bool not_offered(int code)
+{
+    return code == NVML_ERROR_NOT_SUPPORTED || code == NVML_ERROR_FUNCTION_NOT_FOUND;
+}
+
+/* A lost GPU can keep answering some calls from the library's cache: one such code condemns it. */
+static bool succeeded(struct card *card, int code)
+{
+    if (!card->failure && (code == NVML_ERROR_GPU_IS_LOST || code == NVML_ERROR_UNKNOWN))
+        card->failure = code;
+    return code == NVML_SUCCESS;
+}
+
+static int fetch_records(struct survey *survey, struct process_list_call list, nvmlDevice_t device,
+                         unsigned int *count)
+{
+    size_t wanted = 32;
+    for (int attempt = 0; attempt < LIST_ATTEMPTS && wanted <= PID_LIMIT; attempt++) {
+        if (!reserve(&survey->records, &survey->record_capacity, wanted, PROCESS_RECORD_MAX))
+            return NVML_ERROR_MEMORY;
+        *count = (unsigned int)survey->record_capacity;
+        int code = ASK(list.call, device, count, survey->records);
+        if (code == NVML_SUCCESS ? *count <= survey->record_capacity : code != NVML_ERROR_INSUFFICIENT_SIZE)
+            return code;
+        wanted = *count > survey->record_capacity ? *count : survey->record_capacity + 1;
+    }
+    /* A driver that never has enough room must not make the buffer grow from run to run. */
+    free(survey->records);
+    survey->records = NULL;
+    survey->record_capacity = 0;
+    return NVML_ERROR_INSUFFICIENT_SIZE;
+}
+
+static int add_holders(struct survey *survey, struct process_list_call list, nvmlDevice_t device,
+                       struct holder kind)
+{
+    unsigned int count;
+    int code = fetch_records(survey, list, device, &count);
+    if (code != NVML_SUCCESS)
+        return code;
+    if (!reserve(&survey->holders, &survey->holder_capacity, survey->holder_count + count, sizeof kind))
+        return NVML_ERROR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        nvmlProcessInfo_v1_t record;
+        memcpy(&record, survey->records + i * list.record_size, sizeof record);
+        kind.pid = record.pid;
+        kind.used_bytes = record.usedGpuMemory;
+        survey->holders[survey->holder_count++] = kind;
+    }
+    return NVML_SUCCESS;
+}
+
+static void read_memory(const struct driver *driver, nvmlDevice_t device, struct card *card)
+{
+    nvmlMemory_v2_t memory = {.version = nvmlMemory_v2};
+    int code = ASK(driver->memory_v2, device, &memory);
+    if (!succeeded(card, code)) {
+        nvmlMemory_t old = {0};
+        if (driver->memory_v1)
+            code = driver->memory_v1(device, &old);
+        memory = (nvmlMemory_v2_t){
+            .total = old.total, .used = old.used, .free = old.free, .reserved = BYTES_UNKNOWN};
+    }
+    if (!succeeded(card, code)) {
+        card->memory_failure = code;
+        return;
+    }
+    card->total_bytes = memory.total;
+    card->used_bytes = memory.used;
+    card->free_bytes = memory.free;
+    card->reserved_bytes = memory.reserved;
+}
+
+static bool memory_is_explained(const struct survey *survey, const struct card *card)
+{
+    if (card->used_bytes == BYTES_UNKNOWN)
+        return false;
+    uint64_t listed = 0;
+    for (size_t i = card->first_holder; i < survey->holder_count; i++)
+        if (survey->holders[i].used_bytes != BYTES_UNKNOWN)
+            listed += survey->holders[i].used_bytes;
+    return card->used_bytes < listed + survey->unexplained_limit_bytes;
+}
+
+static int read_mps_clients(struct survey *survey, const struct driver *driver, nvmlDevice_t device,
+                            unsigned int mig_slot)
+{
+    int code = add_holders(survey, driver->mps, device, (struct holder){.mig_slot = mig_slot});
+    return not_offered(code) ? NVML_SUCCESS : code;
+}
+
+static int read_whole_card(struct survey *survey, const struct driver *driver, nvmlDevice_t device,
+                           struct card *card)
+{
+    int code = add_holders(survey, driver->compute, device, (struct holder){0});
+    if (code != NVML_SUCCESS)
+        return code;
+    if (survey->always_read_mps)
+        code = read_mps_clients(survey, driver, device, 0);
+    else if (!memory_is_explained(survey, card))
+        succeeded(card, read_mps_clients(survey, driver, device, 0));
+    if (!memory_is_explained(survey, card))
+        succeeded(card, add_holders(survey, driver->graphics, device, (struct holder){.graphics = true}));
+    return code;
+}
+
+static int read_mig_instances(struct survey *survey, const struct driver *driver, nvmlDevice_t parent)
+{
+    unsigned int slots = 0;
+    int failure = ASK(driver->mig_slots, parent, &slots);
+    for (unsigned int slot = 0; slot < slots && slot < CARD_LIMIT; slot++) {
+        nvmlDevice_t instance;
+        int code = ASK(driver->mig_handle, parent, slot, &instance);
+        if (code == NVML_ERROR_NOT_FOUND)
+            continue;
+        if (code == NVML_SUCCESS)
+            code = add_holders(survey, driver->compute, instance, (struct holder){.mig_slot = slot + 1});
+        if (code == NVML_SUCCESS && survey->always_read_mps)
+            code = read_mps_clients(survey, driver, instance, slot + 1);
+        if (!failure)
+            failure = code;
+    }
+    return failure;
+}
+
+static void read_card(struct survey *survey, const struct driver *driver, unsigned int index)
+{
+    struct card *card = &survey->cards[index];
+    *card = (struct card){
+        .util_percent = -1,
+        .total_bytes = BYTES_UNKNOWN,
+        .used_bytes = BYTES_UNKNOWN,
+        .free_bytes = BYTES_UNKNOWN,
+        .reserved_bytes = BYTES_UNKNOWN,
+        .first_holder = survey->holder_count,
+    };
+    nvmlDevice_t device;
+    if ((card->failure = driver->handle(index, &device)) != NVML_SUCCESS)
+        return;
+
+    if (!succeeded(card, ASK(driver->name, device, card->name, sizeof card->name - 1)))
+        card->name[0] = '\0';
+    if (!succeeded(card, ASK(driver->uuid, device, card->uuid, sizeof card->uuid - 1)))
+        card->uuid[0] = '\0';
+    nvmlUtilization_t rates;
+    if (succeeded(card, ASK(driver->utilization, device, &rates)) && rates.gpu <= 100)
+        card->util_percent = (int)rates.gpu;
+    unsigned int mig_now, mig_pending;
+    card->mig = succeeded(card, ASK(driver->mig_mode, device, &mig_now, &mig_pending)) &&
+                mig_now == NVML_DEVICE_MIG_ENABLE;
+
+    /* Memory first: a job that starts in between is then listed, and one that ends leaves the card unknown. */
+    read_memory(driver, device, card);
+    int code = card->mig ? read_mig_instances(survey, driver, device)
+                         : read_whole_card(survey, driver, device, card);
+    if (!card->failure)
+        card->failure = code;
+    card->holder_count = survey->holder_count - card->first_holder;
+}
+
+static bool session_is_over(int code)
+{
+    return code == NVML_ERROR_UNINITIALIZED || code == NVML_ERROR_DRIVER_NOT_LOADED ||
+           code == NVML_ERROR_LIB_RM_VERSION_MISMATCH;
+}
+
+void survey_run(void *job)
+{
+    struct survey *survey = job;
+    survey->card_count = survey->holder_count = 0;
+    const struct driver *driver;
+    if ((survey->failure = driver_enter(&driver, survey->failure_detail)) != NVML_SUCCESS)
+        return;
+    survey->driver_started = true;
+
+    unsigned int count = 0;
+    survey->failure = driver->count(&count);
+    if (!survey->failure && count > CARD_LIMIT)
+        survey->failure = NVML_ERROR_UNKNOWN;
+    if (!survey->failure && !reserve(&survey->cards, &survey->card_capacity, count, sizeof *survey->cards))
+        survey->failure = NVML_ERROR_MEMORY;
+    bool restart = survey->failure;
+    for (unsigned int index = 0; index < count && !survey->failure; index++) {
+        read_card(survey, driver, index);
+        survey->card_count++;
+        restart |= session_is_over(survey->cards[index].failure);
+    }
+    survey->driver_started = !restart;
+    driver_leave(restart);
+}
+
+void survey_free(void *job)
+{
+    struct survey *survey = job;
+    free(survey->cards);
+    free(survey->holders);
+    free(survey->records);
+    free(survey);
+}

@@ -1,0 +1,52 @@
+/* One pass over every GPU: what the driver says, before any policy is applied. */
+#ifndef GPUWHO_SURVEY_H
+#define GPUWHO_SURVEY_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "driver.h"
+
+#define BYTES_UNKNOWN UINT64_MAX
+
+struct holder {
+    unsigned int pid;
+    unsigned int mig_slot; /* 0 outside MIG */
+    bool graphics;
+    uint64_t used_bytes;
+};
+
+struct card {
+    char name[NVML_DEVICE_NAME_V2_BUFFER_SIZE];
+    char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
+    int failure;        /* why its process list cannot be trusted, or 0 */
+    int memory_failure; /* why its memory is unknown, or 0 */
+    int util_percent;   /* -1: unknown */
+    bool mig;
+    uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes;
+    size_t first_holder, holder_count;
+};
+
+struct survey {
+    /* The question. The MPS and graphics lists are read when this much memory is unexplained. */
+    uint64_t unexplained_limit_bytes;
+    bool always_read_mps;
+
+    /* The answer. */
+    int failure;
+    char failure_detail[DRIVER_DETAIL_SIZE];
+    struct card *cards;
+    size_t card_count;
+    struct holder *holders;
+    size_t holder_count;
+    atomic_bool driver_started; /* the one member that may be read during a run */
+
+    /* Buffers, kept from one run to the next. */
+    size_t card_capacity, holder_capacity, record_capacity;
+    unsigned char *records;
+};
+
+void survey_run(void *survey);
+void survey_free(void *survey);
+
+#endif

@@ -1,0 +1,24 @@
+/* A thread that runs one job on request, so that its caller can stop waiting for a call that hangs. */
+#ifndef GPUWHO_WORKER_H
+#define GPUWHO_WORKER_H
+
+#include <stdbool.h>
+
+struct worker;
+typedef void (*job_function)(void *job);
+
+/* The worker owns `job` from here on, and passes it to `dispose` once retired. NULL: no memory. */
+struct worker *worker_new(job_function run, job_function dispose, void *job);
+
+/* Starts one run. The worker must be idle. Returns 0, or the errno of starting its thread. */
+int worker_submit(struct worker *worker);
+
+/* Waits up to `timeout_s`, or until a signal arrives. True: the worker is idle and its job may be read. */
+bool worker_wait(struct worker *worker, double timeout_s);
+
+/* Gives the worker up without waiting for it. */
+void worker_retire(struct worker *worker);
+
+double monotonic_s(void);
+
+#endif

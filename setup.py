@@ -1,0 +1,77 @@
+"""Builds the extension, the simulated driver and the man page. The metadata is in pyproject.toml."""
+
+import os
+import sys
+from glob import glob
+from pathlib import Path
+
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
+
+BUILD_DIR = os.environ.get("GPUWHO_BUILD_DIR", "build")
+MAN_PAGE = f"{BUILD_DIR}/man/gpuwho.1"
+SIMULATOR = "gpuwho.demo.libnvidia-ml"
+C_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-pthread"]
+
+
+def nvml_include_dir() -> str:
+    in_wheels = [header for entry in sys.path for header in glob(f"{entry}/nvidia/*/include/nvml.h")]
+    in_toolkit = glob(f"{os.environ.get('CUDA_HOME') or '/usr/local/cuda'}/include/nvml.h")
+    for header in in_wheels + in_toolkit:
+        return os.path.dirname(header)
+    sys.exit("nvml.h not found: install the nvidia-nvml-dev wheel, or set CUDA_HOME to a CUDA toolkit")
+
+
+class BuildNative(build_ext):
+    def get_ext_filename(self, fullname: str) -> str:
+        # The simulator is a plain shared library, and must bear the real one's name.
+        if SIMULATOR.endswith(fullname):
+            return os.path.join(*fullname.split(".")) + ".so.1"
+        return super().get_ext_filename(fullname)
+
+    def build_extension(self, ext: Extension) -> None:
+        from Cython.Build import cythonize
+
+        ext.include_dirs += ["ext", nvml_include_dir()]
+        ext.sources = cythonize([ext], build_dir=self.build_temp, include_path=["ext"], quiet=True)[0].sources
+        super().build_extension(ext)
+
+
+class BuildWithManPage(build_py):
+    def run(self) -> None:
+        super().run()
+        sys.path.insert(0, "src")
+        from argparse_manpage.manpage import Manpage
+
+        from gpuwho.cli.parser import build_parser
+
+        page = Manpage(build_parser())
+        page.source, page.manual = f"gpuwho {self.distribution.get_version()}", "User Commands"
+        page.description = self.distribution.get_description()
+        Path(MAN_PAGE).parent.mkdir(parents=True, exist_ok=True)
+        Path(MAN_PAGE).write_text(str(page), encoding="utf-8")
+
+
+setup(
+    cmdclass={"build_ext": BuildNative, "build_py": BuildWithManPage},
+    options={"build": {"build_base": BUILD_DIR}},
+    data_files=[("share/man/man1", [MAN_PAGE])],
+    ext_modules=[
+        Extension(
+            "gpuwho._native",
+            ["ext/_native.pyx", *sorted(glob("ext/*.c"))],
+            depends=sorted(glob("ext/*.h") + glob("ext/*.pxd")),
+            libraries=["dl"],
+            extra_compile_args=C_FLAGS,
+            extra_link_args=["-pthread"],
+        ),
+        Extension(
+            SIMULATOR,
+            sorted(glob("ext/sim/*.c")),
+            depends=sorted(glob("ext/sim/*.h")),
+            extra_compile_args=C_FLAGS,
+            extra_link_args=["-pthread", "-Wl,-soname,libnvidia-ml.so.1"],
+        ),
+    ],
+)

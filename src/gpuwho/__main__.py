@@ -1,0 +1,3 @@
+from gpuwho.cli import main
+
+main()

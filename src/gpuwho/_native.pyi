@@ -1,0 +1,55 @@
+from collections.abc import Container
+from typing import final
+
+NOT_SUPPORTED: int
+NO_PERMISSION: int
+NOT_FOUND: int
+INSUFFICIENT_SIZE: int
+DRIVER_NOT_LOADED: int
+LIBRARY_NOT_FOUND: int
+FUNCTION_NOT_FOUND: int
+GPU_IS_LOST: int
+RESET_REQUIRED: int
+BLOCKED_BY_SYSTEM: int
+VERSION_MISMATCH: int
+UNKNOWN_ERROR: int
+FORKED_MID_CALL: int
+
+class DriverFailure(Exception): ...
+
+@final
+class Card:
+    name: str | None
+    uuid: str | None
+    util: int | None
+    total: int | None
+    used: int | None
+    free: int | None
+    reserved: int | None
+    failure: int
+    memory_failure: int
+    mig: bool
+    compute: dict[int, int | None]
+    graphics: dict[int, int | None]
+
+@final
+class ProcessFacts:
+    start_ticks: int
+    parent_pid: int
+    uid: int
+    name: str
+    command: str
+    program: str
+    zombie: bool
+
+@final
+class ProcessReader:
+    def __init__(self, root: bytes) -> None: ...
+    def start(self, pids: list[int], skip_command_of: Container[int] = ()) -> None: ...
+    def finish(self, timeout_s: float) -> list[ProcessFacts | None]: ...
+
+def warm_up() -> None: ...
+def driver_started() -> bool: ...
+def read_cards(timeout_s: float, unexplained_limit_bytes: int, always_read_mps: bool) -> list[Card]: ...
+def read_start_ticks(root: bytes, pids: list[int]) -> list[int | None]: ...
+def fnmatch(pattern: bytes, text: bytes) -> bool: ...

@@ -1,0 +1,165 @@
+"""The one definition of the command line. Help, errors and the man page all come from it.
+
+The build imports this module, so it must not import the extension.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuwho import __version__
+from gpuwho.cli import values
+from gpuwho.cli.options import Options
+from gpuwho.errors import InputError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+_EPILOG = """\
+SIZE is a number with K, M, G or T, in powers of 1024; a bare number is MiB.
+S is seconds, or a number with s, m, h, d or w.
+The exit code is 0 when done, 1 on any error, and 2 when wait timed out.
+"""
+
+_MANUAL_SECTIONS = {
+    "environment": """\
+GPUWHO_IGNORE_FILE names the rule file (/etc/gpuwho/ignore.conf), and GPUWHO_CONFIG the settings
+(/etc/gpuwho/gpuwho.toml). GPUWHO_STATE_DIR is where history is kept (/var/lib/gpuwho), and GPUWHO_RUNTIME_DIR holds
+what a reboot may clear (/run/gpuwho). GPUWHO_PROC_ROOT is the host's /proc, for use in a container.
+NO_COLOR turns colour off. An empty variable counts as unset.""",
+    "see also": "nvidia-smi(1), fnmatch(3)",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a mistake as one line, and leaves the defaults to Options."""
+
+    commands: dict[str, Parser]
+
+    def __init__(self, **keywords: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(**keywords, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+    def _print_message(self, message: str, file: object = None) -> None:
+        from gpuwho.cli.terminal import write
+
+        write(message)
+
+    def flags_with_values(self) -> dict[str, bool]:
+        """Each flag that takes a value, and whether the value may be left out."""
+        return {flag: a.nargs == "?" for a in self._actions if a.nargs != 0 for flag in a.option_strings}
+
+
+def _add_global_flags(parser: Parser, listed: bool) -> None:
+    group = parser.add_argument_group(
+        "global options" if listed else None,
+        "These work before or after the command." if listed else "The options of `gpuwho --help` work here too.",
+    )
+
+    def flag(*names: str, about: str, **keywords: Any) -> None:
+        group.add_argument(*names, help=about if listed else argparse.SUPPRESS, **keywords)
+
+    flag("--ignore", action="append", metavar="RULE", about="hide PATTERN, cmd:PATTERN, user:PATTERN or uid:N")
+    flag("--ignore-file", type=values.path, metavar="FILE", about="read ignore rules from this file")
+    flag("--min-mem", type=values.size, metavar="SIZE", about="hide processes with less GPU memory than this")
+    flag("--no-ignore", action="store_true", about="cancel all ignore rules and --min-mem")
+    flag("--state-dir", type=values.path, metavar="DIR", about="where history is kept (default: /var/lib/gpuwho)")
+    flag("--log-max-size", type=values.size, metavar="SIZE", about="warn of a larger log (default: 10M; 0: never)")
+    flag("--no-color", action="store_true", about="print no colour")
+    flag("-V", "--version", action="version", version=f"gpuwho {__version__}", about="print the version")
+
+
+def _add_gpu_flag(parser: Parser, about: str) -> None:
+    parser.add_argument("-g", "--gpu", action="append", type=values.gpu_index, metavar="N", help=f"{about}; repeatable")
+
+
+def _define_snapshot(parser: Parser) -> None:
+    _add_gpu_flag(parser, "show only this GPU")
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    parser.add_argument(
+        "--watch",
+        nargs="?",
+        const=1.0,
+        type=values.interval,
+        metavar="S",
+        help="redraw every S seconds (default: 1); with --json, print a line each time",
+    )
+
+
+def _define_wait(parser: Parser) -> None:
+    _add_gpu_flag(parser, "wait for this GPU instead of every one")
+    flag = parser.add_argument
+    flag("--any", action="store_true", help="one free GPU is enough")
+    flag("--mem-free", type=values.size, metavar="SIZE", help="it must also have this much memory free")
+    flag("-i", "--interval", type=values.interval, metavar="S", help="look this often besides on exits (default: 1)")
+    flag("-t", "--timeout", type=values.seconds, metavar="S", help="give up with exit code 2 (default: 0, never)")
+    flag("--ntfy", metavar="TOPIC", help="post the message to this ntfy.sh topic, or to this URL")
+    flag("--webhook", metavar="URL", help="post a JSON event to this URL")
+
+
+def _define_demo(parser: Parser) -> None:
+    parser.add_argument("words", nargs="*", metavar="COMMAND", help="a gpuwho command and its flags")
+
+
+_COMMANDS = {
+    "wait": ("wait until GPUs are free, then say so", _define_wait),
+    "demo": ("run a command against a simulated server; needs no driver", _define_demo),
+}
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="gpuwho",
+        description="Who is on the GPUs of a shared NVIDIA server. With no command, show them as they are now.",
+        epilog=_EPILOG,
+    )
+    vars(parser)["_manpage"] = [{"heading": name, "content": text} for name, text in _MANUAL_SECTIONS.items()]
+    _define_snapshot(parser)
+    _add_global_flags(parser, listed=True)
+    subparsers = parser.add_subparsers(dest="command", title="commands", metavar="[COMMAND]")
+    parser.commands = {}
+    for name, (about, define) in _COMMANDS.items():
+        command = subparsers.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
+        define(command)
+        _add_global_flags(command, listed=False)
+        parser.commands[name] = command
+    return parser
+
+
+def _first_word(parser: Parser, arguments: list[str]) -> int | None:
+    """The position of the first argument that is neither a flag nor a flag's value."""
+    with_values = parser.flags_with_values()
+    for position, word in enumerate(arguments):
+        before = arguments[position - 1] if position else ""
+        is_value = before in with_values and not (with_values[before] and word in (*_COMMANDS, "help"))
+        if word == "--":
+            break
+        if not word.startswith("-") and not is_value:
+            return position
+    return None
+
+
+def parse_arguments(arguments: list[str]) -> Options:
+    """The command's own parser reads all the flags, on whichever side of its name they stand."""
+    parser = top = build_parser()
+    options = Options()
+    rest = list(arguments)
+    while (position := _first_word(parser, rest)) is not None:
+        word = rest[position]
+        if word == "help":
+            rest = [*rest[:position], *rest[position + 1 :], "--help"]
+        elif parser is top and word in _COMMANDS:
+            options.command, parser = rest.pop(position), top.commands[word]
+            if word == "demo" and rest not in (["--help"], ["-h"], ["help"]):
+                options.words = rest
+                return options
+        elif parser is top:
+            top.error(f"unknown command {word!r}; the commands are {', '.join(_COMMANDS)}")
+        else:
+            break
+    vars(options).update({name: value for name, value in vars(parser.parse_args(rest)).items() if value is not None})
+    return options

@@ -1,0 +1,70 @@
+"""Writing to stdout and stderr: unbuffered, so that a full disk or a closed pipe is noticed at once."""
+
+import os
+import sys
+
+from gpuwho.errors import GpuwhoError
+from gpuwho.text import inert
+
+BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
+
+
+def _write_all(descriptor: int, text: str) -> None:
+    data = memoryview(text.encode(getattr(sys.__stdout__, "encoding", "utf-8"), "replace"))
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            from select import select
+
+            select([], [descriptor], [])
+
+
+def write(text: str) -> None:
+    if sys.__stdout__ is None:
+        # Descriptor 1 was closed at start-up, so by now it may be some other file of ours.
+        raise GpuwhoError("cannot write the output: stdout is closed")
+    try:
+        _write_all(1, text)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise GpuwhoError(f"cannot write the output: {error.strerror}") from None
+
+
+def write_stderr(text: str) -> None:
+    try:
+        if sys.__stderr__ is not None:
+            _write_all(2, text)
+    except OSError:
+        pass  # there is nowhere left to complain
+
+
+def warn(message: str) -> None:
+    write_stderr(f"gpuwho: {inert(message)}\n")
+
+
+def is_screen(descriptor: int = 1) -> bool:
+    """Whether this is a terminal that understands escape sequences."""
+    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+
+
+def size() -> tuple[int, int] | None:
+    """The columns and lines of stdout, if it is a terminal."""
+    try:
+        columns, lines = os.get_terminal_size(1)
+    except OSError:
+        return None
+    return columns or 80, lines or 24
+
+
+class Style:
+    """How stdout is to look: with colour or without, and how wide."""
+
+    def __init__(self, no_color: bool) -> None:
+        self.color = not no_color and not os.environ.get("NO_COLOR") and is_screen()
+        measured = size()
+        self.columns = measured[0] if measured else None
+
+    def paint(self, text: str, color: str | None) -> str:
+        return f"\x1b[{color}m{text}\x1b[0m" if self.color and color and text else text

@@ -1,0 +1,116 @@
+"""`gpuwho --watch`: the snapshot again and again, on a screen or down a pipe."""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+
+from gpuwho.cli import terminal
+from gpuwho.cli.columns import lay_out
+from gpuwho.cli.options import Options
+from gpuwho.cli.signals import stop_like_interrupt
+from gpuwho.errors import DriverError
+from gpuwho.text import width
+
+# The alternate screen, with the cursor hidden.
+_ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
+_LONGEST_SLEEP_S = 3600.0
+
+
+def _visible_width(line: str) -> int:
+    plain, *colored = line.split("\x1b[")
+    return width(plain + "".join([piece.partition("m")[2] for piece in colored]))
+
+
+class _Stream:
+    """One frame after another."""
+
+    def __init__(self, separator: str) -> None:
+        self._separator = separator
+        self._complaint = ""
+        self._poller = select.poll()
+        # Asking for no event still reports a reader that has gone.
+        self._poller.register(1, 0)
+
+    def show(self, lines: list[str]) -> None:
+        self._complaint = ""
+        terminal.write("\n".join(lines) + self._separator)
+
+    def complain(self, message: str) -> None:
+        if message != self._complaint:
+            terminal.warn(message)
+        self._complaint = message
+
+    def sleep(self, seconds: float) -> None:
+        if self._poller.poll(seconds * 1000):
+            raise BrokenPipeError
+
+    def close(self) -> None:
+        pass
+
+
+class _Screen:
+    """Each frame overwrites the last in a single write; clearing first is what would flicker."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGWINCH, lambda *_: None)
+        signal.signal(signal.SIGTSTP, self._suspend)
+        terminal.write(_ENTER)
+
+    def _suspend(self, *_: object) -> None:
+        terminal.write(_LEAVE)
+        signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, self._suspend)
+        terminal.write(_ENTER)
+
+    def _line(self, text: str, color: str) -> list[str]:
+        return lay_out([[(text, color)]], "<", terminal.Style(self._options.no_color))
+
+    def show(self, lines: list[str]) -> None:
+        title = f"{os.uname().nodename}  {time.strftime('%H:%M:%S')}  every {self._options.watch:g} s"
+        lines = self._line(f"SIMULATED  {title}" if self._options.simulated else title, terminal.DIM) + lines
+        columns, height = terminal.size() or (80, 24)
+        if len(lines) > height:
+            lines[height - 1 :] = self._line(f"({len(lines) - height + 1} more lines)", terminal.DIM)
+        # The cursor stays on the last character of a full line, and erasing from there would take it.
+        frame = "\r\n".join([line + "\x1b[K" * (_visible_width(line) < columns) for line in lines])
+        terminal.write(f"\x1b[H{frame}" + "\r\n\x1b[J" * (len(lines) < height))
+
+    def complain(self, message: str) -> None:
+        self.show(self._line(message, terminal.RED))
+
+    def sleep(self, seconds: float) -> None:
+        if select.select([self._woken], [], [], seconds)[0]:
+            os.read(self._woken, 256)
+
+    def close(self) -> None:
+        terminal.write(_LEAVE)
+
+
+def watch(look: Callable[[], list[str]], interval_s: float, options: Options) -> None:
+    """Runs until interrupted. A driver that fails after its first answer is reported and waited for."""
+    stop_like_interrupt()
+    due = time.monotonic()
+    first = look()
+    on_screen = terminal.is_screen() and not options.json
+    output = _Screen(options) if on_screen else _Stream("\n" if options.json else "\n\n")
+    try:
+        output.show(first)
+        while True:
+            now = time.monotonic()
+            if due <= now:
+                due += interval_s * ((now - due) // interval_s + 1)
+            output.sleep(min(due - now, _LONGEST_SLEEP_S))
+            try:
+                output.show(look())
+            except DriverError as error:
+                output.complain(str(error))
+    except KeyboardInterrupt:
+        pass
+    finally:
+        output.close()

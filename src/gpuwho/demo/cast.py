@@ -1,0 +1,58 @@
+"""The demo's made-up GPUs, users and jobs, as a function of time."""
+
+import math
+from typing import NamedTuple
+
+GPU_NAME = "NVIDIA H100 80GB HBM3"
+GPU_COUNT = 6
+USERS = {61001: "alice", 61002: "bo", 61003: "carmen", 61004: "dmitri", 61005: "ollama"}
+
+# Past the largest pid that Linux gives out, so that none can be a real process.
+_FIRST_PID = 4_200_000
+# Every so often the jobs all end, one after another, so that any `wait` gets its answer.
+_CYCLE_S = 45
+
+
+class Job(NamedTuple):
+    gpus: tuple[int, ...]
+    uid: int
+    command: str
+    mem_mib: int
+    util: int
+    age_s: int
+    ends_s: int
+
+
+JOBS = (
+    Job((0, 1), 61001, "python -m torch.distributed.run finetune.py --model llama-70b --lr 2e-5", 71_200, 94, 39_937, 24),
+    Job((2,), 61002, "python probe.py --layers 12-24", 14_540, 55, 192, 4),
+    Job((2,), 61003, "python -m ipykernel_launcher -f kernel-4f1c.json", 812, 0, 95_410, 8),
+    Job((3,), 61004, "python train_diffusion.py --config configs/xl.yaml", 48_900, 81, 8_705, 16),
+    Job((4,), 61005, "/usr/local/bin/ollama runner --port 41733", 22_300, 12, 412_380, 20),
+)
+
+
+class Running(NamedTuple):
+    job: Job
+    pid: int
+    started_s: float
+    mem_mib: int
+    util: int
+
+
+def running_at(elapsed_s: float) -> list[Running]:
+    """The jobs on the GPUs this long after the demo began. `started_s` counts from then too."""
+    cycle, phase_s = divmod(elapsed_s, _CYCLE_S)
+    running = []
+    for number, job in enumerate(JOBS):
+        # After the first cycle, a job comes back a little before the next one begins.
+        returned = phase_s >= 30 + 2 * number
+        if phase_s >= job.ends_s and not returned:
+            continue
+        generation = int(cycle) + returned
+        started_s = (generation - 1) * _CYCLE_S + 30 + 2 * number if generation else -job.age_s
+        swing = math.sin(elapsed_s * (0.9 + 0.35 * number) + number)
+        util = min(round(job.util * (1 + 0.12 * swing)), 100)
+        mem_mib = job.mem_mib + round(4 * job.util * swing)
+        running.append(Running(job, _FIRST_PID + 97 * generation + 13 * number, started_s, mem_mib, util))
+    return running

@@ -1,0 +1,30 @@
+"""Compact JSON for commands that must start fast: importing json or orjson would cost more than they do."""
+
+
+def _escape(character: str) -> str:
+    units = character.encode("utf-16-be", "replace").hex(" ", 2).split()
+    return "\\u" + "\\u".join(units)
+
+
+def _string(text: str) -> str:
+    text = text.replace("\\", "\\\\").replace('"', '\\"')
+    if not (text.isascii() and text.isprintable()):
+        text = "".join([character if " " <= character <= "~" else _escape(character) for character in text])
+    return f'"{text}"'
+
+
+def encode(value: object) -> str:
+    """One line of printable ASCII, and so as inert on a terminal as it is valid in any locale."""
+    if isinstance(value, str):
+        return _string(value)
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, (int, float)):
+        return repr(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{_string(key)}:{encode(item)}" for key, item in value.items()]) + "}"
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join([encode(item) for item in value]) + "]"
+    raise TypeError(f"{type(value).__name__} has no JSON form")

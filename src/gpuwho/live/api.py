@@ -1,0 +1,85 @@
+"""The public functions: they check their arguments, and apply the same rules and settings as the command line."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gpuwho.errors import InputError
+from gpuwho.live.model import Gpu, Snapshot
+from gpuwho.live.observer import Observer
+from gpuwho.live.rules import load_rules
+from gpuwho.settings import load_settings
+from gpuwho.units import parse_size
+
+
+def _size(name: str, size: int | str | None) -> int | None:
+    """Bytes, from an API argument that is bytes already or text such as `4G`."""
+    if isinstance(size, str):
+        return parse_size(size)
+    if size is not None and not (isinstance(size, (int, float)) and size >= 0):
+        raise InputError(f"{name} must be a number of bytes or a size such as '4G', not {size!r}")
+    return size
+
+
+def _check_seconds(name: str, seconds: object) -> None:
+    if not (isinstance(seconds, (int, float)) and seconds > 0):
+        raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}")
+
+
+def _indices(gpus: int | Iterable[int] | None) -> list[int] | None:
+    if gpus is None:
+        return None
+    indices = [gpus] if isinstance(gpus, int) else list(gpus)
+    if not indices:
+        raise InputError("gpus is empty: pass None to mean every GPU")
+    return indices
+
+
+def _observer(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Observer:
+    extra = [ignore] if isinstance(ignore, str) else ignore
+    return Observer(load_rules(extra, None, _size("min_mem", min_mem), no_ignore), load_settings())
+
+
+def snapshot(
+    gpus: int | Iterable[int] | None = None,
+    *,
+    ignore: Iterable[str] = (),
+    min_mem: int | str | None = None,
+    no_ignore: bool = False,
+    timeout: float | None = None,
+) -> Snapshot:
+    """Who is on the GPUs now, asked of the driver afresh.
+
+    `gpus` picks cards by index. `ignore` adds to the rule file's rules, `min_mem` (bytes, or text such as
+    "100M") hides smaller processes, and `no_ignore` cancels all three. `timeout` is the driver's deadline, in
+    seconds. Raises DriverError or InputError.
+    """
+    if timeout is not None:
+        _check_seconds("timeout", timeout)
+    return _observer(ignore, min_mem, no_ignore).snapshot(_indices(gpus), timeout)
+
+
+def wait(
+    gpus: int | Iterable[int] | None = None,
+    *,
+    any: bool = False,  # noqa: A002
+    mem_free: int | str | None = None,
+    timeout: float | None = None,
+    interval: float = 1.0,
+    ignore: Iterable[str] = (),
+    min_mem: int | str | None = None,
+    no_ignore: bool = False,
+) -> list[Gpu]:
+    """Block until all of `gpus` are free, or one of them with `any`, and return the free ones.
+
+    `mem_free` (bytes, or text such as "20G") is a further condition. After `timeout` seconds it raises
+    WaitTimeout; None or 0 waits for ever, as `--timeout 0` does. `interval` is the seconds between looks for
+    changes that no exit announces. The other arguments are those of `snapshot`.
+    """
+    from gpuwho.live.waiting import Wish, wait_until_free
+
+    if timeout:
+        _check_seconds("timeout", timeout)
+    _check_seconds("interval", interval)
+    wish = Wish(_indices(gpus), any, _size("mem_free", mem_free))
+    return wait_until_free(_observer(ignore, min_mem, no_ignore), wish, interval, timeout)

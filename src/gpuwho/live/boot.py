@@ -1,0 +1,28 @@
+"""When this machine booted, which is what /proc counts start times from."""
+
+import os
+import time
+
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+
+
+class BootClock:
+    def __init__(self, proc_root: str) -> None:
+        self._path = f"{proc_root}/stat"
+        self._latest = (float("inf"), 0)
+
+    def boot_time(self) -> int:
+        """Epoch seconds. It moves when the clock is stepped, so it is read again then."""
+        estimate = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        estimate_then, boot_time = self._latest
+        if abs(estimate - estimate_then) > 0.5:
+            boot_time = self._read() or int(estimate)
+            self._latest = estimate, boot_time
+        return boot_time
+
+    def _read(self) -> int | None:
+        try:
+            with open(self._path, "rb") as file:
+                return int((b"\n" + file.read()).partition(b"\nbtime ")[2].partition(b"\n")[0])
+        except (OSError, ValueError):
+            return None

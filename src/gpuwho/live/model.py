@@ -1,0 +1,98 @@
+"""What a snapshot is made of. Attributes are named as in the JSON; None means unknown."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Literal
+
+    from gpuwho.live.processes import Record
+
+    State = Literal["free", "busy", "unknown"]
+
+
+class _Value:
+    __slots__ = ()
+    _json_keys: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same data as `gpuwho --json` prints."""
+        fields = {key: getattr(self, key) for key in self._json_keys}
+        for key, value in fields.items():
+            if isinstance(value, list):
+                fields[key] = [item.to_dict() for item in value]
+        return fields
+
+    def __repr__(self) -> str:
+        fields = ", ".join([f"{key}={getattr(self, key)!r}" for key in self._json_keys])
+        return f"{type(self).__name__}({fields})"
+
+
+class Process(_Value):
+    """One compute process on one GPU."""
+
+    _json_keys = ("pid", "uid", "user", "mem", "start", "uptime_s", "cmd", "mig")
+    __slots__ = (*_json_keys, "record")
+
+    def __init__(self, record: Record, mem: int | None, mig: bool, now: int) -> None:
+        self.pid: int = record.pid
+        self.uid: int = record.uid
+        """The real uid; -1 if the process cannot be read."""
+        self.user: str = record.user
+        self.mem: int | None = mem
+        """GPU memory, in bytes."""
+        self.start: int = record.start
+        """Epoch seconds; 0 if the process cannot be read."""
+        self.uptime_s: int = now - record.start if 0 < record.start < now else 0
+        self.cmd: str = record.cmd
+        """As the process wrote it: it may hold control characters."""
+        self.mig: bool = mig
+        self.record = record
+        """Internal."""
+
+
+class Gpu(_Value):
+    """One card. Memory is in bytes."""
+
+    _json_keys = (
+        *("index", "name", "uuid", "state", "reason", "util"),
+        *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs"),
+    )
+    __slots__ = (*_json_keys, "ignored", "listed")
+
+    index: int
+    name: str
+    uuid: str | None
+    state: State
+    reason: str
+    util: int | None
+    """The whole card's utilization now, in percent."""
+    mem_used: int | None
+    mem_total: int | None
+    mem_free: int | None
+    mem_reserved: int | None
+    mem_unattributed: int | None
+    """Used memory that no listed process accounts for."""
+    mig: bool
+    procs: list[Process]
+    ignored: list[Process]
+    """Internal: the processes that rules hide."""
+    listed: bool
+    """Internal: whether the driver gave a process list that can be trusted."""
+
+
+class Snapshot(_Value):
+    """Every GPU at one moment."""
+
+    __slots__ = _json_keys = ("t", "gpus")
+
+    def __init__(self, t: int, gpus: list[Gpu]) -> None:
+        self.t: int = t
+        """Epoch seconds."""
+        self.gpus: list[Gpu] = gpus
+
+
+def short_name(name: str) -> str:
+    for brand in ("NVIDIA ", "GeForce ", "Tesla "):
+        name = name.removeprefix(brand)
+    return name

@@ -1,0 +1,83 @@
+"""Telling ntfy or a webhook that a GPU is free."""
+
+from urllib.parse import quote, unquote, urlsplit
+
+from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.live.background import call_within
+
+DELIVERY_TIMEOUT_S = 15.0
+
+
+class Destination:
+    """A URL that was checked before the wait began, so that a typing mistake does not cost the notice."""
+
+    def __init__(self, kind: str, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            usable = usable and url.isprintable() and " " not in parts.netloc
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InputError(f"--{kind} needs a URL like https://host/path")
+        self._credentials = unquote(parts.netloc.rpartition("@")[0])
+        host = parts.netloc.rpartition("@")[2]
+        safe = "%/:=&?~+!$,;'@()*[]"
+        self.url = parts._replace(netloc=host, path=quote(parts.path, safe), query=quote(parts.query, safe)).geturl()
+        # The rest of the URL is often the secret, so messages give only the host.
+        self._label = f"{kind} at {host}"
+
+    def post(self, body: bytes, headers: dict[str, str]) -> None:
+        from http.client import HTTPException
+        from urllib.error import HTTPError
+
+        try:
+            # A socket's own time-out restarts with every byte, and does not cover the name lookup.
+            call_within(DELIVERY_TIMEOUT_S, lambda: self._send(body, headers))
+        except HTTPError as error:
+            error.close()
+            raise GpuwhoError(f"{self._label} answered {error.code} {error.reason}") from None
+        except (OSError, HTTPException, ValueError) as error:
+            raise GpuwhoError(f"cannot reach {self._label}: {getattr(error, 'reason', error)}") from None
+
+    def _send(self, body: bytes, headers: dict[str, str]) -> None:
+        from base64 import b64encode
+        from urllib import request
+
+        if self._credentials:
+            login = self._credentials if ":" in self._credentials else f"{self._credentials}:"
+            headers = headers | {"Authorization": f"Basic {b64encode(login.encode()).decode()}"}
+        # No redirects: urllib would follow one with a GET, drop the message and report success.
+        opener = request.OpenerDirector()
+        for handler in (
+            request.ProxyHandler,
+            request.HTTPHandler,
+            request.HTTPSHandler,
+            request.HTTPDefaultErrorHandler,
+            request.HTTPErrorProcessor,
+            request.UnknownHandler,
+        ):
+            opener.add_handler(handler())
+        message = request.Request(self.url, body, headers | {"User-Agent": "gpuwho"}, method="POST")
+        opener.open(message, timeout=DELIVERY_TIMEOUT_S + 1).close()
+
+
+class Ntfy(Destination):
+    def __init__(self, topic: str) -> None:
+        if "://" not in topic and not (topic.isascii() and topic.replace("-", "a").replace("_", "a").isalnum()):
+            raise InputError(f"--ntfy needs a URL, or a topic of letters, digits, - and _, not {topic!r}")
+        super().__init__("ntfy", topic if "://" in topic else f"https://ntfy.sh/{topic}")
+
+    def announce(self, message: str, host: str, gpu_index: int) -> None:
+        self.post(message.encode(), {"Title": "gpuwho", "Content-Type": "text/plain; charset=utf-8"})
+
+
+class Webhook(Destination):
+    def __init__(self, url: str) -> None:
+        super().__init__("webhook", url)
+
+    def announce(self, message: str, host: str, gpu_index: int) -> None:
+        from gpuwho.jsonline import encode
+
+        event = {"event": "gpu_free", "host": host, "gpu": gpu_index, "message": message}
+        self.post(encode(event).encode(), {"Content-Type": "application/json"})

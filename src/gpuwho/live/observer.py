@@ -1,0 +1,96 @@
+"""Taking a snapshot: the driver's view and /proc's, joined."""
+
+from __future__ import annotations
+
+from time import monotonic, time
+
+from gpuwho import _native, places
+from gpuwho.errors import InputError
+from gpuwho.live.driver import read_cards
+from gpuwho.live.model import Gpu, Process, Snapshot
+from gpuwho.live.processes import Record, table_for
+from gpuwho.live.rules import IgnoreRules
+from gpuwho.live.verdict import judge
+from gpuwho.settings import Settings
+from gpuwho.units import GIB
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Collection
+
+_MPS_SERVERS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the second is the kernel's 15-byte name
+# A real server holds some 30 MiB. One that holds more is a job under that name, or serves pre-Volta clients.
+_MPS_SERVER_LIMIT = GIB
+
+# Asking for MPS clients costs as much as the rest of a snapshot, so it is done only while a server is about.
+_mps_server_seen = False
+
+
+def _is_mps_server(record: Record, mem: int | None) -> bool:
+    return record.program.endswith(_MPS_SERVERS) and (mem or 0) < _MPS_SERVER_LIMIT
+
+
+class Observer:
+    """Takes snapshots under one set of rules and settings."""
+
+    def __init__(self, rules: IgnoreRules, settings: Settings) -> None:
+        self.rules = rules
+        self.settings = settings
+        self.proc_root = places.proc_root()
+        self._table = table_for(self.proc_root)
+
+    def patience_s(self) -> float:
+        """How long the driver gets. Starting it takes seconds a card where persistence mode is off."""
+        return self.settings.driver_timeout_s * (1 if _native.driver_started() else 2)
+
+    def snapshot(self, indices: Collection[int] | None = None, timeout_s: float | None = None) -> Snapshot:
+        global _mps_server_seen
+        timeout_s = self.patience_s() if timeout_s is None else timeout_s
+        deadline = monotonic() + timeout_s
+        with_mps = _mps_server_seen
+        cards, records = self._read(timeout_s, deadline, with_mps)
+        servers = {pid for pid, record in records.items() if record.program.endswith(_MPS_SERVERS)}
+        _mps_server_seen = bool(servers)
+        if servers and not with_mps:
+            cards, records = self._read(deadline - monotonic(), deadline, with_mps=True)
+
+        now = int(time())
+        chosen = _check_indices(indices, len(cards)) if indices else range(len(cards))
+        return Snapshot(now, [self._describe(index, cards[index], records, bool(servers), now) for index in chosen])
+
+    def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
+        ahead = self._table.read_ahead()
+        cards = read_cards(timeout_s, self.settings.unattributed_limit_bytes, with_mps)
+        pids = list({pid: None for card in cards for pid in card.compute})
+        return cards, self._table.describe(pids, ahead, deadline)
+
+    def _describe(self, index: int, card: _native.Card, records: dict[int, Record], mps: bool, now: int) -> Gpu:
+        gpu = Gpu()
+        gpu.index, gpu.name, gpu.uuid = index, card.name or "unknown", card.uuid
+        gpu.util, gpu.listed = card.util, not card.failure
+        gpu.mem_used, gpu.mem_total, gpu.mem_free, gpu.mem_reserved = card.used, card.total, card.free, card.reserved
+        gpu.mig = mig = card.mig
+
+        gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in card.compute.items()]
+        gpu.ignored = []
+        if mps:
+            gpu.procs = [process for process in gpu.procs if not _is_mps_server(process.record, process.mem)]
+        if self.rules.any:
+            listed, gpu.procs = gpu.procs, []
+            for process in listed:
+                (gpu.ignored if self.rules.hide(process) else gpu.procs).append(process)
+
+        gpu.mem_unattributed = None
+        if gpu.mem_used is not None and gpu.listed:
+            attributed = sum(filter(None, card.compute.values())) + sum(filter(None, card.graphics.values()))
+            gpu.mem_unattributed = max(gpu.mem_used - attributed, 0)
+        gpu.state, gpu.reason = judge(gpu, card, self.settings.unattributed_limit_bytes)
+        return gpu
+
+
+def _check_indices(indices: Collection[int], count: int) -> list[int]:
+    for index in indices:
+        if not isinstance(index, int) or not 0 <= index < count:
+            present = f"GPUs 0 to {count - 1}" if count > 1 else "only GPU 0" if count else "none"
+            raise InputError(f"there is no GPU {index!r}: this machine has {present}")
+    return sorted(set(indices))

@@ -1,0 +1,98 @@
+"""What is remembered of the processes on the GPUs, between one snapshot and the next."""
+
+import os
+from time import monotonic
+
+from gpuwho._native import ProcessFacts, read_start_ticks
+from gpuwho.errors import InputError
+from gpuwho.live.boot import TICKS_PER_S, BootClock
+from gpuwho.live.names import user_names
+from gpuwho.live.proc_reading import ProcReader, Reading
+
+# Each snapshot checks that a pid is still the same process. Its owner and command are read again this often.
+_REFRESH_S = 0.9
+# What was read ahead of a driver call that took longer than this is read again.
+_READ_AHEAD_LIFE_S = 0.05
+
+
+class Record:
+    """One process, whichever GPUs it is on. Never changed once it is in the table."""
+
+    __slots__ = ("pid", "start_ticks", "start", "uid", "user", "cmd", "program")
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.start_ticks: int | None = None
+        self.start = 0
+        self.uid = -1
+        self.user = "unknown"
+        self.cmd = ""
+        self.program = ""
+
+
+class ProcessTable:
+    """Safe to share between threads: its state is replaced whole, never changed in place."""
+
+    def __init__(self, root: str) -> None:
+        if not os.path.isdir(root):
+            raise InputError(f"{root} is not a directory: GPUWHO_PROC_ROOT must name a mounted /proc")
+        self._root = os.fsencode(root)
+        self._reader = ProcReader(root)
+        self._clock = BootClock(root)
+        self._state: tuple[dict[int, Record], float] = ({}, 0.0)
+
+    def read_ahead(self) -> Reading | None:
+        """If a refresh is due, begin it now, so that it runs while the driver is asked."""
+        known, fresh_until = self._state
+        return self._reader.start(list(known)) if known and monotonic() >= fresh_until else None
+
+    def describe(self, pids: list[int], ahead: Reading | None, deadline: float) -> dict[int, Record]:
+        """A record for each of `pids`. All others are forgotten."""
+        known, fresh_until = self._state
+        now = monotonic()
+        facts = self._reader.finish(ahead) if ahead else {}
+        if ahead and now - ahead.started > _READ_AHEAD_LIFE_S:
+            facts = {}
+        if now >= fresh_until:
+            fresh_until = now + _REFRESH_S
+            records = {pid: known[pid] for pid in pids if pid in known}
+            unread = [pid for pid in pids if pid not in facts]
+        else:
+            records = {
+                pid: record
+                for pid, ticks in zip(pids, read_start_ticks(self._root, pids), strict=True)
+                if (record := known.get(pid)) and (ticks == record.start_ticks or ticks is None)
+            }
+            unread = [pid for pid in pids if pid not in records] if len(records) < len(pids) else []
+        if unread:
+            facts |= self._reader.finish(self._reader.start(unread))
+        if facts:
+            self._update(records, {pid: facts[pid] for pid in pids if pid in facts}, deadline)
+        self._state = records, fresh_until
+        return records
+
+    def _update(self, records: dict[int, Record], facts: dict[int, ProcessFacts | None], deadline: float) -> None:
+        names = user_names({found.uid for found in facts.values() if found}, deadline)
+        boot_time = self._clock.boot_time()
+        for pid, found in facts.items():
+            if found is None:
+                records[pid] = records.get(pid) or Record(pid)
+                continue
+            before = records.get(pid)
+            record = records[pid] = Record(pid)
+            record.start_ticks, record.start = found.start_ticks, boot_time + found.start_ticks // TICKS_PER_S
+            record.uid, record.user = found.uid, names[found.uid]
+            if found.command:
+                record.cmd, record.program = found.command, found.program
+            elif before and before.start_ticks == found.start_ticks:
+                # A process that is exiting has lost its command line already.
+                record.cmd, record.program = before.cmd, before.program
+            else:
+                record.cmd = record.program = found.name
+
+
+_tables: dict[str, ProcessTable] = {}
+
+
+def table_for(root: str) -> ProcessTable:
+    return _tables.get(root) or _tables.setdefault(root, ProcessTable(root))

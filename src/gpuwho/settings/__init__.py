@@ -1,0 +1,43 @@
+"""The administrator's settings, with their defaults. docs/settings.md describes each."""
+
+from gpuwho import places, textfile
+
+
+class Settings:
+    driver_timeout_s: float = 10.0
+    unattributed_limit_bytes: int = 256 << 20
+
+
+_DEFAULTS = Settings()
+_latest: tuple[object, Settings] = (None, _DEFAULTS)
+
+
+def load_settings() -> Settings:
+    """The settings as the file stands now. Costs one stat while it is unchanged."""
+    global _latest
+    path = places.settings_file()
+    fingerprint = textfile.fingerprint(path)
+    if fingerprint is None:
+        return _DEFAULTS
+    seen, settings = _latest
+    if seen != fingerprint:
+        settings = _read(path)
+        _latest = fingerprint, settings
+    return settings
+
+
+def _read(path: str) -> Settings:
+    text = textfile.read_text(path)
+    if all(line.strip()[:1] in ("", "#") for line in text.split("\n")):
+        return _DEFAULTS
+    from gpuwho.settings import cache
+
+    values = cache.read(text)
+    if values is None:
+        from gpuwho.settings.schema import parse
+
+        values = parse(text, path)
+        cache.write(text, values, path)
+    settings = Settings()
+    vars(settings).update(values)
+    return settings

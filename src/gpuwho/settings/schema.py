@@ -1,0 +1,77 @@
+"""Checks the settings file, and turns it into the attributes of Settings."""
+
+import sys
+from collections.abc import Callable, Iterable
+
+from gpuwho.errors import InputError
+from gpuwho.units import parse_seconds, parse_size
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
+        raise InputError(f"expected a number or a string, not {value!r}")
+    return str(value)
+
+
+def _positive_size(value: object) -> int:
+    size = parse_size(_as_text(value))
+    if not size:
+        raise InputError("must be more than 0")
+    return size
+
+
+def _positive_seconds(value: object) -> float:
+    seconds = parse_seconds(_as_text(value))
+    if not seconds:
+        raise InputError("must be more than 0")
+    return seconds
+
+
+# Each key of the file: the attribute that it sets, and the function that checks it.
+KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
+    "snapshot.driver_timeout": ("driver_timeout_s", _positive_seconds),
+    "snapshot.unattributed_limit": ("unattributed_limit_bytes", _positive_size),
+}
+_SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
+
+
+def _unknown(key: str, known: Iterable[str]) -> InputError:
+    from difflib import get_close_matches
+
+    close = get_close_matches(key, known, n=1)
+    return InputError(f"unknown key {key}" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def _flatten(document: dict[str, object]) -> dict[str, object]:
+    flat: dict[str, object] = {}
+    for name, value in document.items():
+        if isinstance(value, dict) and (value or name in _SECTIONS) and name not in KEYS:
+            flat.update({f"{name}.{key}": item for key, item in value.items()})
+        else:
+            flat[name] = value
+    return flat
+
+
+def _check(key: str, value: object) -> tuple[str, object]:
+    if key not in KEYS:
+        raise _unknown(key, KEYS)
+    attribute, convert = KEYS[key]
+    try:
+        return attribute, convert(value)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+
+
+def parse(text: str, path: str) -> dict[str, object]:
+    try:
+        return dict(_check(key, value) for key, value in _flatten(tomllib.loads(text)).items())
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except ValueError as error:
+        last_line = text.rstrip("\n").count("\n") + 1
+        raise InputError(f"{path}: {error}".replace("(at end of document)", f"(at line {last_line})")) from None

@@ -1,0 +1,44 @@
+"""Other people's text, made safe and measured for a terminal."""
+
+_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
+
+
+def _escape(character: str) -> str:
+    code = ord(character)
+    if 0xD800 <= code <= 0xDFFF:
+        return "\ufffd"
+    if code < 0x100:
+        return _ESCAPES.get(character) or f"\\x{code:02x}"
+    return f"\\u{code:04x}" if code < 0x10000 else f"\\U{code:08x}"
+
+
+def inert(text: str) -> str:
+    """`text` with control, format and direction characters spelled out, so that it cannot act on a terminal."""
+    if text.isprintable():
+        return text
+    return "".join([character if character.isprintable() else _escape(character) for character in text])
+
+
+def width(text: str) -> int:
+    """The columns that inert text takes."""
+    if text.isascii():
+        return len(text)
+    from unicodedata import category, east_asian_width
+
+    return sum([0 if category(c) in ("Mn", "Me") else 2 if east_asian_width(c) in "WF" else 1 for c in text])
+
+
+def cut(text: str, columns: int | None) -> str:
+    """Inert text shortened to fit, with an ellipsis. None: no limit."""
+    if columns is None or width(text) <= columns:
+        return text
+    room = columns - 1
+    for length, character in enumerate(text):
+        room -= width(character)
+        if room < 0:
+            return text[:length] + "…" * (columns > 0)
+    return text
+
+
+def pad(text: str, columns: int) -> str:
+    return text + " " * (columns - width(text))

@@ -1,0 +1,59 @@
+"""Sizes and lengths of time, as people type and read them."""
+
+from gpuwho.errors import InputError
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+_SIZE_UNITS = {"": MIB, "b": 1} | {
+    letter + ending: 1024**power for power, letter in enumerate("kmgt", 1) for ending in ("", "i", "b", "ib")
+}
+_TIME_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_LONGEST_NUMBER = 40
+
+
+def is_digits(text: str) -> bool:
+    """Whether `text` is a plain whole number. int() alone takes signs, underscores and other scripts."""
+    return text.isascii() and text.isdigit() and len(text) <= _LONGEST_NUMBER
+
+
+def _scaled(text: str, units: dict[str, int]) -> tuple[int, int] | None:
+    """A decimal with an optional unit, as an exact numerator and denominator."""
+    text = text.strip()
+    unit = text.lstrip("0123456789.")
+    whole, _, fraction = text[: len(text) - len(unit)].partition(".")
+    scale = units.get(unit.lstrip().lower()) if unit.isascii() else None
+    if scale is None or not is_digits(whole + fraction):
+        return None
+    return int(whole + fraction) * scale, 10 ** len(fraction)
+
+
+def parse_size(text: str) -> int:
+    """Bytes, from `512M`, `1.5 GiB` or a bare number of MiB."""
+    ratio = _scaled(text, _SIZE_UNITS)
+    if ratio is None:
+        raise InputError(f"{text!r} is not a size: write it like 512M or 1.5G")
+    size = ratio[0] // ratio[1]
+    if size >= 1 << 62:
+        raise InputError(f"the size {text!r} is too large")
+    return size
+
+
+def parse_seconds(text: str) -> float:
+    """Seconds, from `0.5`, `90s`, `30m`, `12h`, `7d` or `2w`."""
+    ratio = _scaled(text, _TIME_UNITS)
+    if ratio is None:
+        raise InputError(f"{text!r} is not a length of time: write it like 90, 0.5, 30m or 12h")
+    return ratio[0] / ratio[1]
+
+
+def format_size(size_bytes: float | None) -> str:
+    if size_bytes is None:
+        return "-"
+    return f"{size_bytes / GIB:.1f}G" if size_bytes >= GIB else f"{int(size_bytes // MIB)}M"
+
+
+def format_clock(seconds: float) -> str:
+    """`11:05:37`, with as many hours as it takes."""
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}"

@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc' -not -path '*.egg-info/*')
 
-.PHONY: run test lint sanitize bench leak-check clean
+.PHONY: run test test-gpu lint sanitize bench bench-gpu leak-check clean
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
 run: $(VENV)/.installed
@@ -28,8 +28,15 @@ sanitize: $(VENV)/.installed $(VENV)/.group-test
 	PYTHONPATH=$(CURDIR)/build/sanitize/site PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" $(BIN)/python -m pytest --numprocesses 4 tests/live
 
+# Needs an idle NVIDIA GPU and nvcc.
+test-gpu: $(VENV)/.installed $(VENV)/.group-test
+	$(BIN)/python -m pytest tests/gpu $(ARGS)
+
 bench: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
-	$(BIN)/python -m pytest bench $(ARGS)
+	$(BIN)/python -m pytest bench/simulated $(ARGS)
+
+bench-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
+	$(BIN)/python -m pytest bench/real $(ARGS)
 
 leak-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.leak_check

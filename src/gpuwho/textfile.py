@@ -28,11 +28,8 @@ def read_text(path: str) -> str:
     if len(content) > SIZE_LIMIT:
         raise InputError(f"{path} is larger than the limit of 1 MiB")
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}:{line}: not valid {encoding.upper()}; save the file as UTF-8") from None
+    # Bytes of another encoding are replaced, as they are in the commands and names that the text is compared with.
+    text = content.decode(encoding, "replace")
     if "\0" in text:
         raise InputError(f"{path} holds NUL bytes; save it as UTF-8 text")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -24,7 +24,7 @@ class Job(NamedTuple):
 
 
 JOBS = (
-    Job((0, 1), 61001, "python -m torch.distributed.run finetune.py --model llama-70b --lr 2e-5", 71_200, 94, 39_937, 24),
+    Job((0, 1), 61001, "python finetune.py --model llama-70b --lr 2e-5", 71_200, 94, 39_937, 24),
     Job((2,), 61002, "python probe.py --layers 12-24", 14_540, 55, 192, 4),
     Job((2,), 61003, "python -m ipykernel_launcher -f kernel-4f1c.json", 812, 0, 95_410, 8),
     Job((3,), 61004, "python train_diffusion.py --config configs/xl.yaml", 48_900, 81, 8_705, 16),

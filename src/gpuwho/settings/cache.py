@@ -41,7 +41,7 @@ def read(text: str) -> dict[str, object] | None:
 
 def write(text: str, values: dict[str, object], settings_path: str) -> None:
     """Keep `values` in the first place that takes them. Having none costs only time."""
-    content = marshal.dumps({"source": (__version__, text), "values": values})  # type: ignore[arg-type]
+    content = marshal.dumps({"source": (__version__, text), "values": values})
     for path in _paths():
         draft = f"{path}.{os.urandom(6).hex()}"
         try:

@@ -1,0 +1,73 @@
+"""Fixtures for the tests and the benchmarks."""
+
+import ctypes
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from gpuwho.demo import SIMULATED_DRIVER
+from tests.support.fake_proc import FakeProc
+from tests.support.screen import Screen
+from tests.support.server import Server
+
+
+@pytest.fixture
+def server():
+    # pytest's own folders are closed to other users.
+    folder = Path(tempfile.mkdtemp(prefix="gpuwho-test-"))
+    folder.chmod(0o755)
+    server = Server(folder)
+    yield server
+    server.close()
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def proc(server):
+    fake = FakeProc(server.folder / "proc")
+    server.variables["GPUWHO_PROC_ROOT"] = str(fake.root)
+    return fake
+
+
+@pytest.fixture
+def in_process(server, monkeypatch):
+    """Points this process at `server`. List it after `proc`."""
+    for name, value in server.variables.items():
+        monkeypatch.setenv(name, value)
+    ctypes.CDLL(SIMULATED_DRIVER)
+
+
+@pytest.fixture
+def screen():
+    screen = Screen()
+    yield screen
+    screen.close()
+
+
+@pytest.fixture(scope="session")
+def cuda_program():
+    if not (shutil.which("nvcc") and shutil.which("nvidia-smi")):
+        pytest.skip("needs an NVIDIA GPU and nvcc")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        source = Path(__file__).with_name("cuda_job.cu")
+        subprocess.run(["nvcc", "-O2", "-arch=native", source, "-o", f"{folder}/cuda_job"], check=True)
+        yield f"{folder}/cuda_job"
+
+
+@pytest.fixture
+def cuda_job(server, cuda_program):
+    """Points `server` at the real driver, and starts CUDA processes on its first GPU."""
+    del server.variables["LD_LIBRARY_PATH"]
+    server.variables["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+
+    def start(mem_mib, seconds=600, duty_percent=0, **keywords):
+        arguments = map(str, (mem_mib, seconds, duty_percent))
+        job = server.spawn(cuda_program, *arguments, stdout=subprocess.PIPE, **keywords)
+        assert job.stdout.readline() == b"ready\n"
+        return job
+
+    return start

@@ -252,6 +252,23 @@ cdef class ProcessReader:
         return [convert_process(&self.batch.processes[i]) for i in range(self.batch.done)]
 
 
+cdef class Lifelines:
+    """Holds on to processes of our own /proc, given as {pid: start ticks}. `pids` are those that it got hold of."""
+
+    cdef core.lifelines lines
+    cdef readonly frozenset pids
+
+    def __cinit__(self, dict start_ticks not None):
+        self.pids = frozenset([pid for pid, ticks in start_ticks.items() if core.lifelines_add(&self.lines, pid, ticks)])
+
+    def __dealloc__(self):
+        core.lifelines_close(&self.lines)
+
+    def hold(self):
+        """Whether all of `pids` are still running, and so are still the same processes."""
+        return core.lifelines_hold(&self.lines)
+
+
 def read_start_ticks(bytes root not None, list pids not None):
     """Each process's start time, in clock ticks since boot; None where it cannot be read."""
     cdef const char *path = root

@@ -97,3 +97,12 @@ cdef extern from "proc_read.h" nogil:
     bint read_stat(const char *root, unsigned int pid, proc_stat *stat)
     void process_batch_run(void *) noexcept
     void process_batch_free(void *) noexcept
+
+
+cdef extern from "lifelines.h" nogil:
+    struct lifelines:
+        pass
+
+    bint lifelines_add(lifelines *, unsigned int pid, uint64_t start_ticks)
+    bint lifelines_hold(lifelines *)
+    void lifelines_close(lifelines *)

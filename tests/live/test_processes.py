@@ -68,6 +68,29 @@ def test_a_reused_pid_is_a_new_process_at_once(proc, listed, in_process):
     assert (process.uid, process.user, process.cmd) == (64_123, "64123", "other")
 
 
+@needs_root
+def test_a_real_pid_that_is_reused_is_a_new_process_at_once(server):
+    server.play("gpu", "process pid=500 mem=1G")
+    script = """
+import gpuwho, pathlib, subprocess, time
+def take_pid(name):
+    pathlib.Path("/proc/sys/kernel/ns_last_pid").write_text("499")
+    job = subprocess.Popen([name, "600"], executable="sleep")
+    while name not in pathlib.Path("/proc/500/cmdline").read_text(): pass
+    began = time.monotonic()
+    print(gpuwho.snapshot().gpus[0].procs[0].cmd)
+    while time.monotonic() < began + 0.02: gpuwho.snapshot()  # start times count in hundredths
+    job.kill(), job.wait()
+gpuwho.snapshot()
+take_pid("first"), take_pid("second")
+"""
+    own_pids = ["unshare", "--pid", "--fork", "--mount-proc"]
+    if subprocess.run([*own_pids, "true"], check=False).returncode:
+        pytest.skip("cannot make a pid namespace")
+    out = subprocess.check_output([*own_pids, sys.executable, "-c", script], env=server.env, text=True)
+    assert out == "first 600\nsecond 600\n"
+
+
 def test_a_changed_owner_and_command_show_within_a_second(proc, listed, in_process):
     proc.add(PID, uid=0)
     only_process()

@@ -61,7 +61,7 @@ class Observer:
     def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
         ahead = self._table.read_ahead()
         cards = read_cards(timeout_s, self.settings.unattributed_limit_bytes, with_mps)
-        pids = list({pid: None for card in cards for pid in card.compute})
+        pids: set[int] = set().union(*[card.compute for card in cards])
         return cards, self._table.describe(pids, ahead, deadline)
 
     def _describe(self, index: int, card: _native.Card, records: dict[int, Record], mps: bool, now: int) -> Gpu:

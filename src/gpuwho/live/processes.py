@@ -3,7 +3,7 @@
 import os
 from time import monotonic
 
-from gpuwho._native import ProcessFacts, read_start_ticks
+from gpuwho._native import Lifelines, ProcessFacts, read_start_ticks
 from gpuwho.errors import InputError
 from gpuwho.live.boot import TICKS_PER_S, BootClock
 from gpuwho.live.names import user_names
@@ -39,37 +39,41 @@ class ProcessTable:
         self._root = os.fsencode(root)
         self._reader = ProcReader(root)
         self._clock = BootClock(root)
-        self._state: tuple[dict[int, Record], float] = ({}, 0.0)
+        self._state: tuple[dict[int, Record], float, Lifelines] = ({}, 0.0, Lifelines({}))
 
     def read_ahead(self) -> Reading | None:
         """If a refresh is due, begin it now, so that it runs while the driver is asked."""
-        known, fresh_until = self._state
+        known, fresh_until, _ = self._state
         return self._reader.start(list(known)) if known and monotonic() >= fresh_until else None
 
-    def describe(self, pids: list[int], ahead: Reading | None, deadline: float) -> dict[int, Record]:
+    def describe(self, pids: set[int], ahead: Reading | None, deadline: float) -> dict[int, Record]:
         """A record for each of `pids`. All others are forgotten."""
-        known, fresh_until = self._state
+        known, fresh_until, lifelines = self._state
         now = monotonic()
         facts = self._reader.finish(ahead) if ahead else {}
         if ahead and now - ahead.started > _READ_AHEAD_LIFE_S:
             facts = {}
+        records = known.copy() if pids == known.keys() else {pid: known[pid] for pid in pids & known.keys()}
+        unchanged = lifelines.hold() and len(records) == len(known)
         if now >= fresh_until:
             fresh_until = now + _REFRESH_S
-            records = {pid: known[pid] for pid in pids if pid in known}
-            unread = [pid for pid in pids if pid not in facts]
+            unread = pids - facts.keys()
         else:
-            records = {
-                pid: record
-                for pid, ticks in zip(pids, read_start_ticks(self._root, pids), strict=True)
-                if (record := known.get(pid)) and (ticks == record.start_ticks or ticks is None)
-            }
-            unread = [pid for pid in pids if pid not in records] if len(records) < len(pids) else []
+            self._forget_reused(records, list(pids - lifelines.pids if unchanged else pids))
+            unread = pids - records.keys()
         if unread:
-            facts |= self._reader.finish(self._reader.start(unread))
+            facts |= self._reader.finish(self._reader.start(list(unread)))
         if facts:
-            self._update(records, {pid: facts[pid] for pid in pids if pid in facts}, deadline)
-        self._state = records, fresh_until
+            self._update(records, {pid: facts[pid] for pid in pids & facts.keys()}, deadline)
+        if self._root == b"/proc" and (unread or not unchanged):
+            lifelines = Lifelines({pid: record.start_ticks for pid, record in records.items() if record.start_ticks})
+        self._state = records, fresh_until, lifelines
         return records
+
+    def _forget_reused(self, records: dict[int, Record], pids: list[int]) -> None:
+        for pid, ticks in zip(pids, read_start_ticks(self._root, pids), strict=True):
+            if ticks is not None and pid in records and ticks != records[pid].start_ticks:
+                del records[pid]
 
     def _update(self, records: dict[int, Record], facts: dict[int, ProcessFacts | None], deadline: float) -> None:
         names = user_names({found.uid for found in facts.values() if found}, deadline)
@@ -92,6 +96,8 @@ class ProcessTable:
 
 
 _tables: dict[str, ProcessTable] = {}
+# A child that goes on to close every descriptor must find none of ours among them.
+os.register_at_fork(after_in_child=_tables.clear)
 
 
 def table_for(root: str) -> ProcessTable:

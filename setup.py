@@ -1,6 +1,8 @@
-"""Builds the extension, the simulated driver and the man page. The metadata is in pyproject.toml."""
+"""Builds the extension, the launcher, the simulated driver and the man page. The metadata is in pyproject.toml."""
 
 import os
+import shlex
+import subprocess
 import sys
 from glob import glob
 from pathlib import Path
@@ -36,6 +38,21 @@ class BuildNative(build_ext):
         ext.include_dirs += ["ext", nvml_include_dir()]
         ext.sources = cythonize([ext], build_dir=self.build_temp, include_path=["ext"], quiet=True)[0].sources
         super().build_extension(ext)
+
+    def build_extensions(self) -> None:
+        super().build_extensions()
+        objects = self.compiler.compile(
+            ["ext/launcher/main.c", "ext/driver.c", "ext/survey.c", "ext/handover.c"],
+            output_dir=f"{self.build_temp}/launcher",
+            include_dirs=["ext", nvml_include_dir()],
+            extra_postargs=C_FLAGS,
+        )
+        scripts_dir = self.get_finalized_command("build_scripts").build_dir
+        self.mkpath(scripts_dir)
+        # Not link_executable(), which would add libpython's folder and drop LDFLAGS.
+        flags = shlex.split(os.environ.get("LDFLAGS", ""))
+        command = [*self.compiler.linker_exe, *objects, *flags, "-pthread", "-ldl", "-o", f"{scripts_dir}/gpuwho"]
+        subprocess.run(command, check=True)
 
 
 class BuildWithManPage(build_py):

@@ -1,4 +1,5 @@
 import importlib.util
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -39,8 +40,9 @@ class BareVenv:
         self.python, self.gpuwho = str(folder / "bin/python"), str(folder / "bin/gpuwho")
         self._site = next(folder.glob("lib/python*/site-packages"))
         self.link("gpuwho", "orjson", "pynvml", "tomli", "psutil", "gpustat", "nvitop", "blessed", "wcwidth", "jinxed")
-        Path(self.gpuwho).write_text(f"#!{self.python}\n" + Path(GPUWHO).read_text().partition("\n")[2])
-        Path(self.gpuwho).chmod(0o755)
+        shutil.copy(GPUWHO, self.gpuwho)
+        script = Path(shutil.copy(f"{GPUWHO}-python", folder / "bin"))
+        script.write_text(f"#!{self.python}\n" + script.read_text().partition("\n")[2])
 
     def link(self, *modules):
         for spec in filter(None, map(importlib.util.find_spec, modules)):

@@ -7,7 +7,7 @@ from cpython.pythread cimport (
 )
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint64_t
-from libc.stdlib cimport calloc, free, realloc
+from libc.stdlib cimport atoi, calloc, free, getenv, realloc
 from libc.string cimport strcpy, strlen
 from posix.unistd cimport getpid
 
@@ -122,7 +122,7 @@ cdef Card convert_card(core.card *source, core.holder *holders):
 
 # One thread makes every driver call, and callers take turns at it.
 cdef core.survey *survey = <core.survey *>calloc(1, sizeof(core.survey))
-cdef core.worker *driver_worker = new_worker(core.survey_run, core.survey_free, survey)
+cdef core.worker *driver_worker = new_worker(core.handover_run, core.survey_free, survey)
 cdef PyThread_type_lock driver_turn = NULL
 cdef int driver_turn_host = 0
 cdef bint warming_up = False
@@ -153,11 +153,12 @@ cdef int take_turn(PyThread_type_lock lock, double deadline) except -1:
 
 
 def warm_up():
-    """Start the driver in the background, so that its start-up overlaps the caller's."""
+    """Begin the first read_cards() in the background, so that the driver's start-up overlaps the caller's."""
     global warming_up
     if driver_turn_host == 0:
         turn_lock()
-        survey.unexplained_limit_bytes = core.BYTES_UNKNOWN >> 1
+        if getenv(core.HANDOVER_VARIABLE):
+            survey.handover_pipe = atoi(getenv(core.HANDOVER_VARIABLE))
         warming_up = core.worker_submit(driver_worker) == 0
 
 
@@ -166,7 +167,7 @@ def driver_started():
     return survey.driver_started
 
 
-def read_cards(double timeout_s, uint64_t unexplained_limit_bytes, bint always_read_mps):
+def read_cards(double timeout_s, bint always_read_mps):
     """Ask the driver about every GPU. Raises DriverFailure or TimeoutError."""
     global warming_up
     cdef double deadline = core.monotonic_s() + timeout_s
@@ -177,8 +178,7 @@ def read_cards(double timeout_s, uint64_t unexplained_limit_bytes, bint always_r
         # A run that an earlier caller gave up on is stale by now: let it end, then ask again.
         if not finished_by(driver_worker, deadline):
             raise TimeoutError
-        if not (warming_up and survey.failure):
-            survey.unexplained_limit_bytes = unexplained_limit_bytes
+        if not warming_up or always_read_mps:
             survey.always_read_mps = always_read_mps
             submit(driver_worker)
             if not finished_by(driver_worker, deadline):

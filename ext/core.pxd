@@ -35,8 +35,8 @@ cdef extern from "survey.h" nogil:
         size_t first_holder, holder_count
 
     struct survey:
-        uint64_t unexplained_limit_bytes
         bint always_read_mps
+        int handover_pipe
         int failure
         char failure_detail[1]
         card *cards
@@ -44,8 +44,12 @@ cdef extern from "survey.h" nogil:
         holder *holders
         bint driver_started
 
-    void survey_run(void *) noexcept
     void survey_free(void *) noexcept
+
+
+cdef extern from "handover.h" nogil:
+    const char *HANDOVER_VARIABLE
+    void handover_run(void *) noexcept
 
 
 cdef extern from "nvml.h":

@@ -7,6 +7,8 @@
 /* Linux has no more pids than this, so a larger count is the driver's mistake. */
 #define PID_LIMIT (4u << 20)
 #define CARD_LIMIT 4096u
+/* Each process costs the card some memory that is not counted as its own: 6 MiB on an H100. */
+#define OVERHEAD_BYTES (8u << 20)
 
 #define ASK(call, ...) ((call) ? (int)(call)(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
 
@@ -22,6 +24,12 @@ static bool reserve(void *array_pointer, size_t *capacity, size_t wanted, size_t
     memcpy(array_pointer, &array, sizeof array);
     *capacity = 2 * wanted;
     return true;
+}
+
+bool survey_reserve(struct survey *survey, size_t cards, size_t holders)
+{
+    return reserve(&survey->cards, &survey->card_capacity, cards, sizeof *survey->cards) &&
+           reserve(&survey->holders, &survey->holder_capacity, holders, sizeof *survey->holders);
 }
 
 static bool not_offered(int code)
@@ -64,7 +72,7 @@ static int add_holders(struct survey *survey, struct process_list_call list, nvm
     int code = fetch_records(survey, list, device, &count);
     if (code != NVML_SUCCESS)
         return code;
-    if (!reserve(&survey->holders, &survey->holder_capacity, survey->holder_count + count, sizeof kind))
+    if (!survey_reserve(survey, 0, survey->holder_count + count))
         return NVML_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
         nvmlProcessInfo_v1_t record;
@@ -101,11 +109,11 @@ static bool memory_is_explained(const struct survey *survey, const struct card *
 {
     if (card->used_bytes == BYTES_UNKNOWN)
         return false;
-    uint64_t listed = 0;
+    uint64_t listed = 2 * OVERHEAD_BYTES;
     for (size_t i = card->first_holder; i < survey->holder_count; i++)
         if (survey->holders[i].used_bytes != BYTES_UNKNOWN)
-            listed += survey->holders[i].used_bytes;
-    return card->used_bytes < listed + survey->unexplained_limit_bytes;
+            listed += survey->holders[i].used_bytes + OVERHEAD_BYTES;
+    return card->used_bytes < listed;
 }
 
 static int read_mps_clients(struct survey *survey, const struct driver *driver, nvmlDevice_t device,
@@ -115,6 +123,7 @@ static int read_mps_clients(struct survey *survey, const struct driver *driver, 
     return not_offered(code) ? NVML_SUCCESS : code;
 }
 
+/* The MPS and graphics lists cost as much as the compute list, so they are read only when they can matter. */
 static int read_whole_card(struct survey *survey, const struct driver *driver, nvmlDevice_t device,
                            struct card *card)
 {
@@ -149,6 +158,12 @@ static int read_mig_instances(struct survey *survey, const struct driver *driver
     return failure;
 }
 
+static bool mig_is_on(const struct driver *driver, nvmlDevice_t device, struct card *card)
+{
+    unsigned int current, pending;
+    return succeeded(card, ASK(driver->mig_mode, device, &current, &pending)) && current == NVML_DEVICE_MIG_ENABLE;
+}
+
 static void read_card(struct survey *survey, const struct driver *driver, unsigned int index)
 {
     struct card *card = &survey->cards[index];
@@ -171,14 +186,17 @@ static void read_card(struct survey *survey, const struct driver *driver, unsign
     nvmlUtilization_t rates;
     if (succeeded(card, ASK(driver->utilization, device, &rates)) && rates.gpu <= 100)
         card->util_percent = (int)rates.gpu;
-    unsigned int mig_now, mig_pending;
-    card->mig = succeeded(card, ASK(driver->mig_mode, device, &mig_now, &mig_pending)) &&
-                mig_now == NVML_DEVICE_MIG_ENABLE;
 
     /* Memory first: a job that starts in between is then listed, and one that ends leaves the card unknown. */
     read_memory(driver, device, card);
-    int code = card->mig ? read_mig_instances(survey, driver, device)
-                         : read_whole_card(survey, driver, device, card);
+    int code = read_whole_card(survey, driver, device, card);
+
+    /* Asking for the MIG mode would double the cost, and a MIG parent gives itself away by refusing calls. */
+    card->mig = (code || card->memory_failure || card->util_percent < 0) && mig_is_on(driver, device, card);
+    if (card->mig) {
+        survey->holder_count = card->first_holder;
+        code = read_mig_instances(survey, driver, device);
+    }
     if (!card->failure)
         card->failure = code;
     card->holder_count = survey->holder_count - card->first_holder;
@@ -203,7 +221,7 @@ void survey_run(void *job)
     survey->failure = driver->count(&count);
     if (!survey->failure && count > CARD_LIMIT)
         survey->failure = NVML_ERROR_UNKNOWN;
-    if (!survey->failure && !reserve(&survey->cards, &survey->card_capacity, count, sizeof *survey->cards))
+    if (!survey->failure && !survey_reserve(survey, count, 0))
         survey->failure = NVML_ERROR_MEMORY;
     bool restart = survey->failure;
     for (unsigned int index = 0; index < count && !survey->failure; index++) {

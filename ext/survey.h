@@ -28,9 +28,9 @@ struct card {
 };
 
 struct survey {
-    /* The question. The MPS and graphics lists are read when this much memory is unexplained. */
-    uint64_t unexplained_limit_bytes;
+    /* The question. */
     bool always_read_mps;
+    int handover_pipe; /* where the answer may be waiting already, or 0 */
 
     /* The answer. */
     int failure;
@@ -46,6 +46,7 @@ struct survey {
     unsigned char *records;
 };
 
+bool survey_reserve(struct survey *survey, size_t cards, size_t holders);
 void survey_run(void *survey);
 void survey_free(void *survey);
 

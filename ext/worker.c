@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 /* Waking a sleeping core can cost as much as a whole snapshot, so both sides look a little before sleeping. */
-#define CALLER_SPIN_S 250e-6
+#define CALLER_SPIN_S 1e-3
 #define WORKER_SPIN_S 100e-6
 
 enum { IDLE, WORKING, RETIRED };

@@ -39,7 +39,7 @@ def test_the_file_reads_the_same_from_windows(server, content):
         ("[snapshot]\ndriver_timeout = 0\n", "snapshot.driver_timeout"),
         ('[snapshot]\nunattributed_limit = "lots"\n', "snapshot.unattributed_limit"),
         ("[nonesuch]\n", "nonesuch"),
-        ("snapshot = 3\n", "snapshot"),
+        ("snapshot = 3\n", "snapshot must be a table"),
     ],
 )
 def test_a_mistake_names_the_key_or_the_line(server, content, named):

@@ -28,7 +28,9 @@ static nvmlMemory_v2_t memory_of(const struct call *call)
                              .total = gpu->total,
                              .reserved = gpu->reserved,
                              .used = used,
-                             .free = taken < gpu->total ? gpu->total - taken : 0};
+                             .free = gpu->total == ALL_ONES ? ALL_ONES
+                                     : taken < gpu->total   ? gpu->total - taken
+                                                            : 0};
 }
 
 EXPORTED nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned int size)

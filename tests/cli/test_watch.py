@@ -23,7 +23,7 @@ def test_it_ends_when_its_reader_does_without_waiting_for_a_tick(server):
     assert (watcher.wait(60), watcher.stderr.read()) == (0, "")
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT])
 def test_the_screen_is_redrawn_in_place_and_restored(server, screen, stop):
     job = server.job()
     server.play("gpu", holds(job), holds(server.job("second")))
@@ -43,7 +43,7 @@ def test_a_resize_redraws_at_once_and_what_does_not_fit_is_counted(server, scree
     server.start("--watch", "1h", **screen.attach())
     screen.await_text("GPU 7")
     screen.resize(30, 6)
-    assert screen.await_text("(12 more lines)").split("\n")[1] == "GPU 0  H100 80GB HBM3  0.0/79…"
+    assert screen.await_text("(12 more lines)").split("\n")[1] == "GPU 0  0.0/79.6 GiB    0%  fr…"
 
 
 def test_a_driver_that_fails_from_the_start_is_an_error(server):

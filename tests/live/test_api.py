@@ -53,7 +53,21 @@ def test_arguments_select_and_ignore(server, in_process):
     assert gpuwho.snapshot([1], no_ignore=True).gpus[0].state == "busy"
 
 
-@pytest.mark.parametrize("keywords", [{"gpus": [5]}, {"gpus": []}, {"gpus": ["0"]}, {"min_mem": -1}, {"timeout": -1}])
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"gpus": [5]},
+        {"gpus": []},
+        {"gpus": ["0"]},
+        {"gpus": False},
+        {"gpus": 0.0},
+        {"ignore": None},
+        {"ignore": [1]},
+        {"timeout": 10**400},
+        {"min_mem": -1},
+        {"timeout": -1},
+    ],
+)
 def test_a_bad_argument_is_an_input_error(server, in_process, keywords):
     for function in (gpuwho.snapshot, gpuwho.wait):
         with pytest.raises(gpuwho.InputError):

@@ -13,6 +13,11 @@ LISTS = [f"nvmlDeviceGet{kind}RunningProcesses" for kind in ("Compute", "Graphic
 V3, V2 = [f"{name}_v3" for name in LISTS], [f"{name}_v2" for name in LISTS]
 
 
+@pytest.fixture(autouse=True, params=["", "-python"], ids=["launcher", "extension"])
+def asked_by(request, server):
+    server.command += request.param
+
+
 def sizes(gpu):
     return {process["pid"]: process["mem"] for process in gpu["procs"]}
 
@@ -138,6 +143,8 @@ def test_unified_memory(server):
     assert [busy[key] for key in ("state", "mem_used", "mem_total", "mem_unattributed")] == ["busy", None, None, None]
     assert (idle["state"], active["state"]) == ("free", "unknown")
     assert "sleep 600" in server.output()
+    server.play("gpu", "fault call=memory code=3", "fault call=utilization code=4")
+    assert server.gpus()[0]["state"] == "unknown"
 
 
 @pytest.mark.parametrize("call", ["init", "count", "compute"])
@@ -188,8 +195,9 @@ def test_the_mps_list_is_asked_for_only_when_memory_is_unexplained(server):
     server.play("gpu", holds(job), traced=True)
     server.gpus()
     assert server.calls("mps") == 0
-    server.play("gpu", holds(job, lists="mps"))
-    assert sizes(server.gpus()[0]) == {job.pid: GIB}
+    assert server.calls("mig_mode") == 0
+    server.play("gpu", holds(job, mem="100M", lists="mps"))
+    assert sizes(server.gpus()[0]) == {job.pid: 100 * MIB}
 
 
 def test_a_pid_is_one_row_on_each_gpu(server):

@@ -10,7 +10,9 @@ from pathlib import Path
 from gpuwho.demo import SIMULATED_DRIVER
 from tests.support.conditions import eventually
 
-GPUWHO = str(Path(sys.executable).with_name("gpuwho"))
+# `pip install --target`, as for the sanitizers, puts the commands beside the package.
+_BESIDE_PACKAGE = Path(SIMULATED_DRIVER).parents[2] / "bin/gpuwho"
+GPUWHO = str(_BESIDE_PACKAGE if _BESIDE_PACKAGE.exists() else Path(sys.executable).with_name("gpuwho"))
 MIB, GIB = 1 << 20, 1 << 30
 
 
@@ -25,6 +27,7 @@ def process_state(pid):
 class Server:
     def __init__(self, folder):
         self.folder = folder
+        self.command = GPUWHO
         self.scenario = folder / "scenario"
         self.trace = folder / "trace"
         self.settings = folder / "gpuwho.toml"
@@ -99,7 +102,7 @@ class Server:
 
     def start(self, *arguments, **keywords):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return self.spawn(GPUWHO, *map(str, arguments), **pipes | keywords)
+        return self.spawn(self.command, *map(str, arguments), **pipes | keywords)
 
     def run(self, *arguments, **keywords):
         return finish(self.start(*arguments, **keywords))

@@ -25,8 +25,8 @@ class Options:
     mem_free: int | None = None
     interval: float | None = None
     timeout: float | None = None
-    ntfy: str | None = None
-    webhook: str | None = None
+    ntfy: list[str] | None = None
+    webhook: list[str] | None = None
 
     words: list[str] | None = None
     simulated = False

@@ -97,8 +97,8 @@ def _define_wait(parser: Parser) -> None:
     flag("--mem-free", type=values.size, metavar="SIZE", help="it must also have this much memory free")
     flag("-i", "--interval", type=values.interval, metavar="S", help="look this often besides on exits (default: 1)")
     flag("-t", "--timeout", type=values.seconds, metavar="S", help="give up with exit code 2 (default: 0, never)")
-    flag("--ntfy", metavar="TOPIC", help="post the message to this ntfy.sh topic, or to this URL")
-    flag("--webhook", metavar="URL", help="post a JSON event to this URL")
+    flag("--ntfy", action="append", metavar="TOPIC", help="post the message to this ntfy.sh topic, or to this URL")
+    flag("--webhook", action="append", metavar="URL", help="post a JSON event to this URL")
 
 
 def _define_demo(parser: Parser) -> None:

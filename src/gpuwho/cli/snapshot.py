@@ -3,24 +3,21 @@
 from gpuwho.cli.observing import observer_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import Style, write
-from gpuwho.live.model import Snapshot
-
-
-def format_snapshot(snapshot: Snapshot, options: Options, unattributed_limit_bytes: int) -> list[str]:
-    if options.json:
-        from gpuwho.jsonline import encode
-
-        return [encode(snapshot.to_dict())]
-    from gpuwho.cli.snapshot_text import render
-
-    return render(snapshot, Style(options.no_color), unattributed_limit_bytes)
 
 
 def main(options: Options) -> int:
     observer = observer_for(options)
+    # Imported before the snapshot, while the driver is still starting.
+    if options.json:
+        from gpuwho.jsonline import encode
+    else:
+        from gpuwho.cli.snapshot_text import render
 
     def look() -> list[str]:
-        return format_snapshot(observer.snapshot(options.gpu), options, observer.settings.unattributed_limit_bytes)
+        snapshot = observer.snapshot(options.gpu)
+        if options.json:
+            return [encode(snapshot.to_dict())]
+        return render(snapshot, Style(options.no_color), observer.settings.unattributed_limit_bytes)
 
     if options.watch:
         from gpuwho.cli.watch import watch

@@ -3,20 +3,23 @@
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
 from gpuwho.live.model import Gpu, Process, Snapshot, short_name
+from gpuwho.text import cut, inert
 from gpuwho.units import GIB, format_clock, format_size
 
 _STATE_COLORS = {"free": GREEN, "busy": YELLOW, "unknown": RED}
+# On a narrow terminal the name gives way, so that the state stays in sight.
+_HEADING_BESIDE_NAME = len("GPU 0    10.0/80.0 GiB  100%  unknown")
 
 
 def _gib(size_bytes: int | None) -> str:
     return "-" if size_bytes is None else f"{size_bytes / GIB:.1f}"
 
 
-def _heading(gpu: Gpu) -> list[Cell]:
+def _heading(gpu: Gpu, columns: int | None) -> list[Cell]:
     nearly_full = gpu.mem_used is not None and gpu.mem_total and gpu.mem_used > 0.9 * gpu.mem_total
     return [
         (f"GPU {gpu.index}", BOLD),
-        (short_name(gpu.name), None),
+        (cut(inert(short_name(gpu.name)), columns and max(columns - _HEADING_BESIDE_NAME, 0)), None),
         (f"{_gib(gpu.mem_used)}/{_gib(gpu.mem_total)} GiB", RED if nearly_full else None),
         (f"{'-' if gpu.util is None else f'{gpu.util}%':>4}", None if gpu.util else DIM),
         (gpu.state, _STATE_COLORS[gpu.state]),
@@ -48,7 +51,7 @@ def _remark(gpu: Gpu, unattributed_limit_bytes: int) -> Cell | None:
 def render(snapshot: Snapshot, style: Style, unattributed_limit_bytes: int) -> list[str]:
     if not snapshot.gpus:
         return ["(the driver lists no GPUs)"]
-    headings = lay_out([_heading(gpu) for gpu in snapshot.gpus], "<<>><<", style)
+    headings = lay_out([_heading(gpu, style.columns) for gpu in snapshot.gpus], "<<>><<", style)
     rows = [_process_row(process) for gpu in snapshot.gpus for process in gpu.procs]
     process_lines = iter(lay_out(rows, "<>>><<", style, indent="  "))
     lines = []

@@ -24,7 +24,7 @@ def _destinations(options: Options) -> list[Ntfy | Webhook]:
         return []
     from gpuwho.live.notify import Ntfy, Webhook
 
-    return [kind(where) for kind, where in ((Ntfy, options.ntfy), (Webhook, options.webhook)) if where is not None]
+    return [*map(Ntfy, options.ntfy or ()), *map(Webhook, options.webhook or ())]
 
 
 def _message(free: list[Gpu], any_one: bool, host: str) -> str:

@@ -22,21 +22,23 @@ def _size(name: str, size: int | str | None) -> int | None:
 
 
 def _check_seconds(name: str, seconds: object) -> None:
-    if not (isinstance(seconds, (int, float)) and seconds > 0):
+    if not (isinstance(seconds, (int, float)) and (0 < seconds < 1e18 or seconds == float("inf"))):
         raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}")
 
 
 def _indices(gpus: int | Iterable[int] | None) -> list[int] | None:
     if gpus is None:
         return None
-    indices = [gpus] if isinstance(gpus, int) else list(gpus)
-    if not indices:
-        raise InputError("gpus is empty: pass None to mean every GPU")
-    return indices
+    indices = list(gpus) if isinstance(gpus, Iterable) else [gpus]
+    if not indices or any(isinstance(index, bool) or not hasattr(index, "__index__") for index in indices):
+        raise InputError(f"gpus must be an index, several, or None for every GPU, not {gpus!r}")
+    return [int(index) for index in indices]
 
 
 def _observer(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Observer:
-    extra = [ignore] if isinstance(ignore, str) else ignore
+    extra = list(ignore) if isinstance(ignore, (tuple, Iterable)) and not isinstance(ignore, str) else [ignore]
+    if extra and not all(isinstance(rule, str) for rule in extra):
+        raise InputError(f"ignore must be a rule or several, as text, not {ignore!r}")
     return Observer(load_rules(extra, None, _size("min_mem", min_mem), no_ignore), load_settings())
 
 

@@ -41,15 +41,12 @@ def driver_error(code: int, detail: str | None = None) -> DriverError:
 
 
 def driver_timeout(waited_s: float) -> DriverTimeout:
-    return DriverTimeout(
-        f"the NVIDIA driver did not answer within {waited_s:.3g} s: see `dmesg`, "
-        "or raise snapshot.driver_timeout in the settings if it is only slow"
-    )
+    return DriverTimeout(f"the NVIDIA driver did not answer within {waited_s:.3g} s: see `dmesg` and `nvidia-smi`")
 
 
-def read_cards(timeout_s: float, unexplained_limit_bytes: int, always_read_mps: bool) -> list[_native.Card]:
+def read_cards(timeout_s: float, always_read_mps: bool) -> list[_native.Card]:
     try:
-        return _native.read_cards(timeout_s, unexplained_limit_bytes, always_read_mps)
+        return _native.read_cards(timeout_s, always_read_mps)
     except _native.DriverFailure as failure:
         raise driver_error(*failure.args) from None
     except TimeoutError:

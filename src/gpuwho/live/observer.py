@@ -60,7 +60,7 @@ class Observer:
 
     def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
         ahead = self._table.read_ahead()
-        cards = read_cards(timeout_s, self.settings.unattributed_limit_bytes, with_mps)
+        cards = read_cards(timeout_s, with_mps)
         pids: set[int] = set().union(*[card.compute for card in cards])
         return cards, self._table.describe(pids, ahead, deadline)
 
@@ -90,7 +90,7 @@ class Observer:
 
 def _check_indices(indices: Collection[int], count: int) -> list[int]:
     for index in indices:
-        if not isinstance(index, int) or not 0 <= index < count:
+        if not 0 <= index < count:
             present = f"GPUs 0 to {count - 1}" if count > 1 else "only GPU 0" if count else "none"
-            raise InputError(f"there is no GPU {index!r}: this machine has {present}")
+            raise InputError(f"there is no GPU {index}: this machine has {present}")
     return sorted(set(indices))

@@ -35,6 +35,8 @@ def _judge_without_memory(gpu: Gpu, card: _native.Card) -> tuple[State, str]:
     if card.memory_failure != _native.NOT_SUPPORTED:
         cause = describe_code(card.memory_failure) if card.memory_failure else "the driver gave no figure"
         return "unknown", f"its memory cannot be read: {cause}"
+    if gpu.util is None:
+        return "unknown", "reports neither its memory nor its utilization"
     if gpu.util and not gpu.ignored and not card.graphics:
         return "unknown", f"{gpu.util}% active, but no process is listed"
     return "free", "no processes; this GPU does not report its memory"

@@ -58,6 +58,8 @@ def _flatten(document: dict[str, object]) -> dict[str, object]:
 
 
 def _check(key: str, value: object) -> tuple[str, object]:
+    if key in _SECTIONS:
+        raise InputError(f"{key} must be a table, written [{key}]")
     if key not in KEYS:
         raise _unknown(key, KEYS)
     attribute, convert = KEYS[key]

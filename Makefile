@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc' -not -path '*.egg-info/*')
 
-.PHONY: run test test-gpu lint sanitize bench bench-gpu leak-check clean
+.PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check leak-check clean
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
 run: $(VENV)/.installed
@@ -33,10 +33,13 @@ test-gpu: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m pytest tests/gpu $(ARGS)
 
 bench: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
-	$(BIN)/python -m pytest bench/simulated $(ARGS)
+	$(BIN)/python -m pytest bench/simulated --timeout 0 $(ARGS)
 
 bench-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
 	$(BIN)/python -m pytest bench/real $(ARGS)
+
+kill-check: $(VENV)/.installed $(VENV)/.group-test
+	$(BIN)/python -m bench.kill_check
 
 leak-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.leak_check

@@ -3,6 +3,8 @@
 import os
 import select
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -70,6 +72,7 @@ def read_with_gpuwho():
             (g.index, g.name, g.uuid, g.state, g.reason, g.util, g.mig),
             (g.mem_used, g.mem_total, g.mem_free, g.mem_reserved, g.mem_unattributed),
             [(p.pid, p.uid, p.user, p.mem, p.start, p.uptime_s, p.cmd, p.mig) for p in g.procs],
+            [(p.owner, p.guess, p.evidence, p.access, p.job, p.container) for p in g.procs],
         )
         for g in gpuwho.snapshot().gpus
     ]
@@ -91,3 +94,24 @@ def read_with_pynvml_and_psutil():
         util = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
         gpus.append(((index, *card, util), (memory.used, memory.total, memory.free, memory.reserved), rows))
     return gpus
+
+
+def resident_cost(process, seconds):
+    """Percent of a core and MB, over a stretch that begins once it has started up."""
+
+    def cpu_s():
+        # The process's CPU-time clock counts nanoseconds, and threads that have ended.
+        return time.clock_gettime((~process.pid << 3) | 2)
+
+    time.sleep(2)
+    before = cpu_s()
+    time.sleep(seconds)
+    return 100 * (cpu_s() - before) / seconds, resident_mb(process.pid)
+
+
+def time_and_peak(server, *command):
+    """Seconds and peak MB. A small parent starts it, as a child's peak begins at its parent's size."""
+    script = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
+    began = time.perf_counter()
+    out = subprocess.check_output([sys.executable, "-c", script, *command], env=server.env)
+    return time.perf_counter() - began, int(out.split()[-1]) * 1024 / 1e6

@@ -269,6 +269,14 @@ cdef class Lifelines:
         return core.lifelines_hold(&self.lines)
 
 
+def read_lineage(bytes root not None, unsigned int pid):
+    """A process's facts without its command line, which is the part that can block; None if it cannot be read."""
+    cdef core.process process
+    process.pid, process.skip_command = pid, True
+    process.readable = core.read_process(root, &process)
+    return convert_process(&process)
+
+
 def read_start_ticks(bytes root not None, list pids not None):
     """Each process's start time, in clock ticks since boot; None where it cannot be read."""
     cdef const char *path = root

@@ -99,6 +99,7 @@ cdef extern from "proc_read.h" nogil:
         size_t done
 
     bint read_stat(const char *root, unsigned int pid, proc_stat *stat)
+    bint read_process(const char *root, process *)
     void process_batch_run(void *) noexcept
     void process_batch_free(void *) noexcept
 

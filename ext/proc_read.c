@@ -29,7 +29,7 @@ bool read_stat(const char *root, unsigned int pid, struct proc_stat *stat)
     return length > 0 && parse_stat(text, (size_t)length, stat);
 }
 
-static bool read_process(const char *root, struct process *process)
+bool read_process(const char *root, struct process *process)
 {
     /* The start time first: if the pid changes hands after it, the next snapshot sees a new process. */
     if (!read_stat(root, process->pid, &process->stat))

@@ -30,6 +30,8 @@ struct process_batch {
 
 bool read_stat(const char *root, unsigned int pid, struct proc_stat *stat);
 
+bool read_process(const char *root, struct process *process);
+
 void process_batch_run(void *batch);
 void process_batch_free(void *batch);
 

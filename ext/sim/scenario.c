@@ -75,11 +75,13 @@ static bool parse_gpu(char *rest)
 {
     if (scenario.gpu_count == GPU_LIMIT)
         return false;
-    struct sim_gpu gpu = {.name = "NVIDIA H100 80GB HBM3", .total = 81559ull << 20, .reserved = 480ull << 20};
+    struct sim_gpu gpu = {.name = "NVIDIA H100 80GB HBM3", .total = 81559ull << 20, .reserved = 480ull << 20,
+                          .persistence = 1};
     snprintf(gpu.uuid, sizeof gpu.uuid, "GPU-51300000-0000-4000-8000-%012zx", scenario.gpu_count);
     bool parsed = parse_fields(rest, (struct field[]){TEXT(gpu, name), TEXT(gpu, uuid), NUMBER(gpu, total),
                                                       NUMBER(gpu, reserved), NUMBER(gpu, unlisted),
-                                                      NUMBER(gpu, util), NUMBER(gpu, mig), {0}});
+                                                      NUMBER(gpu, util), NUMBER(gpu, mig), NUMBER(gpu, accounting),
+                                                      NUMBER(gpu, persistence), {0}});
     scenario.gpus[scenario.gpu_count++] = gpu;
     return parsed;
 }
@@ -104,6 +106,17 @@ static bool parse_process(char *rest)
     return process.lists != 0;
 }
 
+static bool parse_record(char *rest)
+{
+    struct sim_record record = {0};
+    bool parsed = parse_fields(rest, (struct field[]){NUMBER(record, gpu), NUMBER(record, pid),
+                                                      NUMBER(record, start_us), NUMBER(record, time_ms),
+                                                      NUMBER(record, util), NUMBER(record, max_mem), {0}});
+    scenario.records = grown(scenario.records, scenario.record_count, sizeof record);
+    scenario.records[scenario.record_count++] = record;
+    return parsed;
+}
+
 static bool parse_fault(char *rest)
 {
     struct sim_fault fault = {.gpu = ALL_ONES};
@@ -119,7 +132,8 @@ static bool parse_line(char *line)
     static const struct {
         const char *word;
         bool (*parse)(char *);
-    } kinds[] = {{"driver", parse_driver}, {"gpu", parse_gpu}, {"process", parse_process}, {"fault", parse_fault}};
+    } kinds[] = {{"driver", parse_driver}, {"gpu", parse_gpu}, {"process", parse_process},
+                 {"record", parse_record}, {"fault", parse_fault}};
 
     line[strcspn(line, "\r\n")] = '\0';
     line += strspn(line, " \t");
@@ -138,6 +152,7 @@ static void forget(void)
         if (scenario.processes[i].pidfd >= 0)
             close(scenario.processes[i].pidfd);
     free(scenario.processes);
+    free(scenario.records);
     free(scenario.faults);
     memset(&scenario, 0, sizeof scenario);
 }

@@ -16,12 +16,16 @@ enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENT = 4 };
 
 struct sim_gpu {
     char name[96], uuid[96];
-    uint64_t total, reserved, unlisted, util, mig;
+    uint64_t total, reserved, unlisted, util, mig, accounting, persistence;
 };
 
 struct sim_process {
     uint64_t gpu, pid, mem, util, instance, lists;
     int pidfd; /* listed only while this process lives; -1: listed regardless */
+};
+
+struct sim_record {
+    uint64_t gpu, pid, start_us, time_ms, util, max_mem;
 };
 
 struct sim_fault {
@@ -36,6 +40,8 @@ struct scenario {
     size_t gpu_count;
     struct sim_process *processes;
     size_t process_count;
+    struct sim_record *records;
+    size_t record_count;
     struct sim_fault *faults;
     size_t fault_count;
 };

@@ -11,6 +11,10 @@ def ignore_file() -> str:
     return os.environ.get("GPUWHO_IGNORE_FILE") or "/etc/gpuwho/ignore.conf"
 
 
+def state_dir() -> str:
+    return os.environ.get("GPUWHO_STATE_DIR") or "/var/lib/gpuwho"
+
+
 def runtime_dir() -> str:
     return os.environ.get("GPUWHO_RUNTIME_DIR") or "/run/gpuwho"
 

@@ -53,6 +53,20 @@ def format_size(size_bytes: float | None) -> str:
     return f"{size_bytes / GIB:.1f}G" if size_bytes >= GIB else f"{int(size_bytes // MIB)}M"
 
 
+def format_file_size(size_bytes: int) -> str:
+    scale, unit = (GIB, "G") if size_bytes >= GIB else (MIB, "M") if size_bytes >= MIB else (1024, "K")
+    return f"{size_bytes / scale:.1f}{unit}"
+
+
+def format_span(seconds: float) -> str:
+    """A length of time to two or three figures: `45s`, `12m`, `3.5h`, `2.0d`."""
+    if seconds < 120:
+        return f"{seconds:.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f}m"
+    return f"{seconds / 3600:.1f}h" if seconds < 172_800 else f"{seconds / 86400:.1f}d"
+
+
 def format_clock(seconds: float) -> str:
     """`11:05:37`, with as many hours as it takes."""
     minutes, second = divmod(int(seconds), 60)

@@ -2,15 +2,23 @@ import sys
 from pathlib import Path
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import gpuwho
 from gpuwho.cli.options import Options, parse_hot_form
 from gpuwho.cli.parser import build_parser, parse_arguments
 
-HOT_PIECES = [["--json"], ["--no-color"], ["--no-ignore"], ["-g", "0"], ["--gpu", "12"]]
-ODD_WORDS = ["-g", "--gpu", "3", "-1", "٣", "", "--", "wait", "help", "--json=1", "--watch"]
+HOT_PIECES = [
+    ["--json"],
+    ["--no-color"],
+    ["--no-ignore"],
+    ["-g", "0"],
+    ["--gpu", "12"],
+    ["prompt"],
+    ["--format", "{free} x"],
+]
+ODD_WORDS = ["-g", "--gpu", "3", "-1", "٣", "", "--", "wait", "help", "--json=1", "--watch", "prompt", "--format"]
 pieces = st.sampled_from(HOT_PIECES * 4 + [[word] for word in ODD_WORDS])
 
 
@@ -19,6 +27,8 @@ def values(options):
 
 
 @given(st.lists(pieces, max_size=5))
+@example([["prompt", "--format", "help"]])
+@example([["prompt", "--format", ""]])
 def test_the_shortcut_agrees_with_argparse(chosen):
     arguments = [word for piece in chosen for word in piece]
     quick = parse_hot_form(arguments)

@@ -46,3 +46,16 @@ def test_every_cycle_has_a_moment_when_all_gpus_are_free():
 @pytest.mark.parametrize("words", [["demo"], ["--state-dir", "/x"], ["nonesuch"]])
 def test_what_it_refuses(server, words):
     assert words[0] in server.error("demo", *words)
+
+
+def test_the_report_shows_weeks_of_history(server):
+    rows = server.json("demo", "report", "--all", "--by", "day")["rows"]
+    assert len(rows) >= 35
+    assert all(row["gib_hours"] for row in rows[1:-1])
+    assert not server.state_dir.exists()
+    assert server.output("demo", "prompt") == "1/6 free\n"
+
+
+def test_events_go_on_happening(server):
+    follower = server.start("demo", "events", "--follow", "--since", "now")
+    assert " start " in follower.stdout.readline()

@@ -45,6 +45,7 @@ class Server:
             "XDG_RUNTIME_DIR": str(folder),
             "NO_COLOR": "",
             "TERM": "xterm",
+            "TZ": "UTC",
             "LC_ALL": "C.UTF-8",
             "no_proxy": "*",
         }
@@ -126,6 +127,15 @@ class Server:
 
     def gpus(self, *arguments):
         return self.json(*arguments)["gpus"]
+
+    def events(self):
+        """The event log's lines, read without gpuwho."""
+        text = "".join(path.read_text() for path in sorted(self.state_dir.glob("events-*.jsonl")))
+        return [json.loads(line) for line in text[: text.rfind("\n") + 1].splitlines()]
+
+    def rows(self, *arguments):
+        """A report's rows by user."""
+        return {row["user"]: row for row in self.json("report", *arguments)["users"]}
 
     def python(self, script, **keywords):
         """The stdout of a script that must succeed, in an interpreter of its own."""

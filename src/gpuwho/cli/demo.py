@@ -1,11 +1,22 @@
 """`gpuwho demo`: another command, run against a simulated server."""
 
+import threading
+import time
+
 from gpuwho.cli import dispatch, parse
 from gpuwho.cli.options import Options
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import warn
 from gpuwho.demo.server import SimulatedServer
 from gpuwho.errors import InputError
+
+
+def _collect_in_background(state_dir: str) -> None:
+    from gpuwho.cli.observing import observer_for
+    from gpuwho.history.collector import Collector
+
+    collector = Collector(state_dir, lambda: observer_for(Options()), 0, warn, lambda _: None)
+    threading.Thread(target=collector.run_resident, args=(1.0, threading.Event().wait), daemon=True).start()
 
 
 def main(options: Options) -> int:
@@ -17,5 +28,11 @@ def main(options: Options) -> int:
     inner.simulated = True
     stop_like_interrupt()
     warn("demo: this server, its GPUs and its users are simulated")
-    with SimulatedServer():
+    with SimulatedServer() as server:
+        if inner.command in ("report", "events", "prune"):
+            from gpuwho.demo.past import write_history
+
+            write_history(server.state_dir, time.time())
+        if inner.command == "events" and inner.follow:
+            _collect_in_background(server.state_dir)
         return dispatch(inner)

@@ -28,6 +28,24 @@ class Options:
     ntfy: list[str] | None = None
     webhook: list[str] | None = None
 
+    follow = False
+    verbose = False
+    reach = "week"
+    since: str | None = None
+    until: str | None = None
+    by = "user"
+    user: list[str] | None = None
+    csv = False
+    keep: int | None = None
+    older_than: str | None = None
+    dry_run = False
+    yes = False
+    check = False
+    quiet = False
+
+    format = "{free}/{total} free"
+    init: str | None = None
+
     words: list[str] | None = None
     simulated = False
 
@@ -38,6 +56,12 @@ _SWITCHES = {"--json": "json", "--no-color": "no_color", "--no-ignore": "no_igno
 def parse_hot_form(arguments: list[str]) -> Options | None:
     """The options, if the arguments are of a form that is known here."""
     options = Options()
+    if arguments[:1] == ["prompt"]:
+        options.command = "prompt"
+        if len(arguments) == 3 and arguments[1] == "--format" and not arguments[2].startswith("-"):
+            options.format = arguments[2]
+            return options
+        return options if len(arguments) == 1 else None
     words = iter(arguments)
     for word in words:
         if word in _SWITCHES:

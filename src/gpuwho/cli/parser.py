@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _EPILOG = """\
 SIZE is a number with K, M, G or T, in powers of 1024; a bare number is MiB.
 S is seconds, or a number with s, m, h, d or w.
+WHEN is now, an age such as 7d, a local YYYY-MM-DD[ HH:MM[:SS]] with an optional Z or +HH:MM, or @EPOCH.
 The exit code is 0 when done, 1 on any error, and 2 when wait timed out.
 """
 
@@ -101,12 +102,68 @@ def _define_wait(parser: Parser) -> None:
     flag("--webhook", action="append", metavar="URL", help="post a JSON event to this URL")
 
 
+def _define_prompt(parser: Parser) -> None:
+    flag = parser.add_argument
+    fields = "{free}, {busy}, {unknown}, {total}, {util} and {free_gpus}"
+    flag("--format", metavar="TEXT", help=f"text with any of {fields} (default: '{Options.format}')")
+    flag("--init", choices=("bash", "zsh", "fish"), help="print shell functions that do the same without a fork")
+
+
+def _define_collect(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("-f", "--follow", action="store_true", help="stay resident, and sample utilization too")
+    flag("-i", "--interval", type=values.interval, metavar="S", help="with --follow: tick this often (default: 5)")
+    flag("-v", "--verbose", action="store_true", help="echo the events written")
+
+
+def _define_report(parser: Parser) -> None:
+    flag = parser.add_argument
+    for name, reach in {"day": "24 hours", "week": "7 days (the default)", "month": "30 days"}.items():
+        flag(f"--{name}", dest="reach", action="store_const", const=name, help=f"reach back {reach}")
+    flag("--all", dest="reach", action="store_const", const="all", help="reach back to the beginning")
+    flag("--since", metavar="WHEN", help="begin the window here instead")
+    flag("--until", metavar="WHEN", help="end the window here (default: now)")
+    flag("--by", choices=("user", "job", "gpu", "day", "access", "command"), help="what a row is (default: user)")
+    flag("--by-job", dest="by", action="store_const", const="job", help="the same as --by job")
+    flag("--user", action="append", metavar="NAME", help="count only this owner; repeatable")
+    form = parser.add_mutually_exclusive_group().add_argument
+    form("--json", action="store_true", help="print one line of JSON")
+    form("--csv", action="store_true", help="print CSV")
+
+
+def _define_events(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("--since", metavar="WHEN", help="leave out earlier events")
+    flag("-f", "--follow", action="store_true", help="go on to print new events as they are written")
+    flag("--json", action="store_true", help="print a line of JSON for each")
+
+
+def _define_prune(parser: Parser) -> None:
+    which = parser.add_mutually_exclusive_group(required=True).add_argument
+    which("--keep", type=values.count, metavar="N", help="keep the newest N months that have a log")
+    which("--older-than", metavar="WHEN", help="delete the months that were over by then")
+    which("--all", dest="reach", action="store_const", const="all", help="delete every month, this one too")
+    parser.add_argument("-n", "--dry-run", action="store_true", help="only list them")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _define_setup(parser: Parser) -> None:
+    parser.add_argument("--check", action="store_true", help="only show the mode; change nothing")
+    parser.add_argument("--quiet", action="store_true", help="print failures only")
+
+
 def _define_demo(parser: Parser) -> None:
     parser.add_argument("words", nargs="*", metavar="COMMAND", help="a gpuwho command and its flags")
 
 
 _COMMANDS = {
     "wait": ("wait until GPUs are free, then say so", _define_wait),
+    "prompt": ("print a short line for a shell prompt or a status bar", _define_prompt),
+    "collect": ("record who is on the GPUs, once or continually", _define_collect),
+    "report": ("show who used how much", _define_report),
+    "events": ("list the recorded starts and ends of jobs", _define_events),
+    "prune": ("delete old months of history", _define_prune),
+    "setup": ("turn the driver's accounting mode on; needs root", _define_setup),
     "demo": ("run a command against a simulated server; needs no driver", _define_demo),
 }
 

@@ -27,13 +27,22 @@ def _heading(gpu: Gpu, columns: int | None) -> list[Cell]:
     ]
 
 
+def _access(process: Process) -> str:
+    """How it came to run, where that is more than a shell or a service."""
+    if process.container:
+        return f"container:{process.container[:12]}"
+    if process.job:
+        return f"slurm:{process.job}"
+    return process.access if process.access in ("slurm", "jupyter") else ""
+
+
 def _process_row(process: Process) -> list[Cell]:
     return [
-        (process.user, CYAN),
+        (process.owner + "?" * process.guess, CYAN),
         (str(process.pid), DIM),
         (format_size(process.mem), None),
         (format_clock(process.uptime_s) if process.start else "-", None),
-        ("MIG" if process.mig else "", DIM),
+        (" ".join(filter(None, ["MIG" * process.mig, _access(process)])), DIM),
         (process.cmd, None),
     ]
 

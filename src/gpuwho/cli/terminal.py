@@ -32,6 +32,16 @@ def write(text: str) -> None:
         raise GpuwhoError(f"cannot write the output: {error.strerror}") from None
 
 
+def sleep_while_read(seconds: float) -> None:
+    """Sleep, but raise BrokenPipeError as soon as nobody is reading stdout any more."""
+    from select import poll
+
+    poller = poll()
+    poller.register(1, 0)  # asking for no event still reports an error or a hang-up
+    if poller.poll(seconds * 1000):
+        raise BrokenPipeError
+
+
 def write_stderr(text: str) -> None:
     try:
         if sys.__stderr__ is not None:

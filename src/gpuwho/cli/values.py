@@ -43,6 +43,12 @@ def gpu_index(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if not is_digits(text):
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(text)
+
+
 def path(text: str) -> str:
     if not text:
         raise ArgumentTypeError("the path is empty")

@@ -29,9 +29,6 @@ class _Stream:
     def __init__(self, separator: str) -> None:
         self._separator = separator
         self._complaint = ""
-        self._poller = select.poll()
-        # Asking for no event still reports a reader that has gone.
-        self._poller.register(1, 0)
 
     def show(self, lines: list[str]) -> None:
         self._complaint = ""
@@ -43,8 +40,7 @@ class _Stream:
         self._complaint = message
 
     def sleep(self, seconds: float) -> None:
-        if self._poller.poll(seconds * 1000):
-            raise BrokenPipeError
+        terminal.sleep_while_read(seconds)
 
     def close(self) -> None:
         pass

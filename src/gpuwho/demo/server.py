@@ -3,6 +3,7 @@
 import ctypes
 import os
 import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -43,12 +44,18 @@ class SimulatedServer:
         self._animator.start()
         return self
 
+    @property
+    def state_dir(self) -> str:
+        return str(self._folder / "state")
+
     def __exit__(self, *_: object) -> None:
         self._stopping.set()
         self._animator.join()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _animate(self) -> None:
+        # Signals are for the command, which may be waiting for one.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while not self._stopping.wait(_STEP_S):
             self._stage(time.monotonic() - self._began)
 
@@ -73,4 +80,5 @@ class SimulatedServer:
         start_ticks = int((_UPTIME_S + process.started_s) * TICKS_PER_S)
         (folder / "stat").write_text(f"{process.pid} (python) S 1 {'0 ' * 17}{start_ticks} 0\n")
         (folder / "status").write_text(f"Name:\tpython\nUid:\t{process.job.uid}\n")
+        (folder / "cgroup").write_text(process.job.cgroup + "\n")
         (folder / "cmdline").write_text(process.job.command.replace(" ", "\0") + "\0")

@@ -6,6 +6,16 @@ import time
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
 
 
+def read_boot_id(proc_root: str) -> str | None:
+    for root in (proc_root, "/proc"):
+        try:
+            with open(f"{root}/sys/kernel/random/boot_id", "rb") as file:
+                return file.read(64).decode(errors="replace").strip()
+        except OSError:
+            continue
+    return None
+
+
 class BootClock:
     def __init__(self, proc_root: str) -> None:
         self._path = f"{proc_root}/stat"

@@ -31,7 +31,8 @@ class _Value:
 class Process(_Value):
     """One compute process on one GPU."""
 
-    _json_keys = ("pid", "uid", "user", "mem", "start", "uptime_s", "cmd", "mig")
+    _json_keys: tuple[str, ...] = ("pid", "uid", "user", "mem", "start", "uptime_s", "cmd", "mig")
+    _json_keys += ("owner", "guess", "evidence", "access", "job", "container")
     __slots__ = (*_json_keys, "record")
 
     def __init__(self, record: Record, mem: int | None, mig: bool, now: int) -> None:
@@ -47,6 +48,16 @@ class Process(_Value):
         self.cmd: str = record.cmd
         """As the process wrote it: it may hold control characters."""
         self.mig: bool = mig
+        attribution = record.attribution
+        self.owner: str = attribution.owner
+        """The person behind it, who need not be `user`."""
+        self.guess: bool = attribution.guess
+        """Whether `owner` rests on something that a user could have forged."""
+        self.evidence: str = attribution.evidence
+        self.access: str = attribution.access
+        """shell, slurm, jupyter, container, service or unknown."""
+        self.job: str | None = attribution.job
+        self.container: str | None = attribution.container
         self.record = record
         """Internal."""
 
@@ -76,7 +87,7 @@ class Gpu(_Value):
     mig: bool
     procs: list[Process]
     ignored: list[Process]
-    """Internal: the processes that rules hide."""
+    """Internal: the processes that rules hide, and MPS servers."""
     listed: bool
     """Internal: whether the driver gave a process list that can be trusted."""
 

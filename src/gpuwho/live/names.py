@@ -52,10 +52,6 @@ def user_names(uids: set[int], deadline: float = float("inf")) -> dict[int, str]
     return {account.uid: account.name or str(account.uid) for account in accounts}
 
 
-def user_name(uid: int) -> str:
-    return user_names({uid})[uid]
-
-
 def assume_names(names: dict[int, str]) -> None:
     """Use these names without asking NSS: the demo's users have no accounts."""
     _accounts.update({uid: _Account(uid, name) for uid, name in names.items()})

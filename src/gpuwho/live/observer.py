@@ -18,16 +18,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-_MPS_SERVERS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the second is the kernel's 15-byte name
 # A real server holds some 30 MiB. One that holds more is a job under that name, or serves pre-Volta clients.
 _MPS_SERVER_LIMIT = GIB
 
 # Asking for MPS clients costs as much as the rest of a snapshot, so it is done only while a server is about.
 _mps_server_seen = False
-
-
-def _is_mps_server(record: Record, mem: int | None) -> bool:
-    return record.program.endswith(_MPS_SERVERS) and (mem or 0) < _MPS_SERVER_LIMIT
 
 
 class Observer:
@@ -37,7 +32,7 @@ class Observer:
         self.rules = rules
         self.settings = settings
         self.proc_root = places.proc_root()
-        self._table = table_for(self.proc_root)
+        self._table = table_for(self.proc_root, settings)
 
     def patience_s(self) -> float:
         """How long the driver gets. Starting it takes seconds a card where persistence mode is off."""
@@ -49,14 +44,14 @@ class Observer:
         deadline = monotonic() + timeout_s
         with_mps = _mps_server_seen
         cards, records = self._read(timeout_s, deadline, with_mps)
-        servers = {pid for pid, record in records.items() if record.program.endswith(_MPS_SERVERS)}
-        _mps_server_seen = bool(servers)
+        servers = any(record.is_mps_server for record in records.values())
+        _mps_server_seen = servers
         if servers and not with_mps:
             cards, records = self._read(deadline - monotonic(), deadline, with_mps=True)
 
         now = int(time())
         chosen = _check_indices(indices, len(cards)) if indices else range(len(cards))
-        return Snapshot(now, [self._describe(index, cards[index], records, bool(servers), now) for index in chosen])
+        return Snapshot(now, [self._describe(index, cards[index], records, servers, now) for index in chosen])
 
     def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
         ahead = self._table.read_ahead()
@@ -73,12 +68,11 @@ class Observer:
 
         gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in card.compute.items()]
         gpu.ignored = []
-        if mps:
-            gpu.procs = [process for process in gpu.procs if not _is_mps_server(process.record, process.mem)]
-        if self.rules.any:
+        if mps or self.rules.any:
             listed, gpu.procs = gpu.procs, []
             for process in listed:
-                (gpu.ignored if self.rules.hide(process) else gpu.procs).append(process)
+                is_server = process.record.is_mps_server and (process.mem or 0) < _MPS_SERVER_LIMIT
+                (gpu.ignored if is_server or self.rules.hide(process) else gpu.procs).append(process)
 
         gpu.mem_unattributed = None
         if gpu.mem_used is not None and gpu.listed:

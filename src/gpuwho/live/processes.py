@@ -7,18 +7,34 @@ from gpuwho._native import Lifelines, ProcessFacts, read_start_ticks
 from gpuwho.errors import InputError
 from gpuwho.live.boot import TICKS_PER_S, BootClock
 from gpuwho.live.names import user_names
+from gpuwho.live.owners import UNREADABLE, attribute
+from gpuwho.live.owners.sources import Sources
 from gpuwho.live.proc_reading import ProcReader, Reading
+from gpuwho.settings import Settings
 
 # Each snapshot checks that a pid is still the same process. Its owner and command are read again this often.
 _REFRESH_S = 0.9
 # What was read ahead of a driver call that took longer than this is read again.
 _READ_AHEAD_LIFE_S = 0.05
+# Cgroups and ancestors seldom change, so the owner is worked out again only this often, or when the user changes.
+_ATTRIBUTION_LIFE_S = 5.0
+_MPS_SERVERS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the second is the kernel's 15-byte name
 
 
 class Record:
     """One process, whichever GPUs it is on. Never changed once it is in the table."""
 
-    __slots__ = ("pid", "start_ticks", "start", "uid", "user", "cmd", "program")
+    __slots__ = (
+        "pid",
+        "start_ticks",
+        "start",
+        "uid",
+        "user",
+        "cmd",
+        "is_mps_server",
+        "attribution",
+        "attributed_until",
+    )
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -27,13 +43,16 @@ class Record:
         self.uid = -1
         self.user = "unknown"
         self.cmd = ""
-        self.program = ""
+        self.is_mps_server = False
+        self.attribution = UNREADABLE
+        self.attributed_until = 0.0
 
 
 class ProcessTable:
     """Safe to share between threads: its state is replaced whole, never changed in place."""
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, settings: Settings) -> None:
+        self.root, self.settings = root, settings
         if not os.path.isdir(root):
             raise InputError(f"{root} is not a directory: GPUWHO_PROC_ROOT must name a mounted /proc")
         self._root = os.fsencode(root)
@@ -77,22 +96,30 @@ class ProcessTable:
 
     def _update(self, records: dict[int, Record], facts: dict[int, ProcessFacts | None], deadline: float) -> None:
         names = user_names({found.uid for found in facts.values() if found}, deadline)
-        boot_time = self._clock.boot_time()
+        boot_time, now = self._clock.boot_time(), monotonic()
+        sources = Sources(self.root, self.settings, deadline)
         for pid, found in facts.items():
-            if found is None:
-                records[pid] = records.get(pid) or Record(pid)
-                continue
             before = records.get(pid)
+            if found is None:
+                records[pid] = before or Record(pid)
+                continue
+            if before and before.start_ticks != found.start_ticks:
+                before = None
             record = records[pid] = Record(pid)
             record.start_ticks, record.start = found.start_ticks, boot_time + found.start_ticks // TICKS_PER_S
             record.uid, record.user = found.uid, names[found.uid]
-            if found.command:
-                record.cmd, record.program = found.command, found.program
-            elif before and before.start_ticks == found.start_ticks:
-                # A process that is exiting has lost its command line already.
-                record.cmd, record.program = before.cmd, before.program
+            # A process that is exiting has lost its command line already, and may have left its cgroup.
+            exiting = before if not found.command else None
+            if exiting:
+                record.cmd, record.is_mps_server = exiting.cmd, exiting.is_mps_server
             else:
-                record.cmd = record.program = found.name
+                record.cmd = found.command or found.name
+                record.is_mps_server = (found.program or found.name).endswith(_MPS_SERVERS)
+            if before and before.user == record.user and (exiting or now < before.attributed_until):
+                record.attribution, record.attributed_until = before.attribution, before.attributed_until
+            else:
+                record.attribution = attribute(pid, found, record.user, sources)
+                record.attributed_until = now + _ATTRIBUTION_LIFE_S
 
 
 _tables: dict[str, ProcessTable] = {}
@@ -100,5 +127,8 @@ _tables: dict[str, ProcessTable] = {}
 os.register_at_fork(after_in_child=_tables.clear)
 
 
-def table_for(root: str) -> ProcessTable:
-    return _tables.get(root) or _tables.setdefault(root, ProcessTable(root))
+def table_for(root: str, settings: Settings) -> ProcessTable:
+    table = _tables.get(root)
+    if table is None or table.settings is not settings:
+        table = _tables[root] = ProcessTable(root, settings)
+    return table

@@ -6,6 +6,10 @@ from gpuwho import places, textfile
 class Settings:
     driver_timeout_s: float = 10.0
     unattributed_limit_bytes: int = 256 << 20
+    stored_commands: str = "auto"
+    home_parents: tuple[str, ...] = ("/home",)
+    subuid_file: str = "/etc/subuid"
+    owner_rules: tuple[dict[str, str], ...] = ()
 
 
 _DEFAULTS = Settings()

@@ -32,10 +32,61 @@ def _positive_seconds(value: object) -> float:
     return seconds
 
 
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise InputError(f"expected a string that is not empty, not {value!r}")
+    return value
+
+
+def _path(value: object) -> str:
+    if not _text(value).startswith("/"):
+        raise InputError(f"{value!r} is not an absolute path")
+    return _text(value)
+
+
+def _one_of(*choices: str) -> Callable[[object], object]:
+    def check(value: object) -> object:
+        if value not in choices:
+            raise InputError(f"expected one of {', '.join(map(repr, choices))}, not {value!r}")
+        return value
+
+    return check
+
+
+def _list_of(convert: Callable[[object], object]) -> Callable[[object], object]:
+    def check(value: object) -> object:
+        if not isinstance(value, list):
+            raise InputError(f"expected a list, written in [ ] or as [[tables]], not {value!r}")
+        items = []
+        for number, item in enumerate(value, 1):
+            try:
+                items.append(convert(item))
+            except InputError as error:
+                raise InputError(f"item {number}: {error}") from None
+        return tuple(items)
+
+    return check
+
+
+def _owner_rule(value: object) -> dict[str, str]:
+    conditions = ("container", "cgroup", "user", "command", "mount")
+    if not isinstance(value, dict):
+        raise InputError(f"expected a table, not {value!r}")
+    for key in value.keys() - {"owner", *conditions}:
+        raise _unknown(key, ("owner", *conditions))
+    if "owner" not in value or len(value) < 2:
+        raise InputError(f"a rule needs an owner, and at least one of {', '.join(conditions)}")
+    return {key: _text(pattern) for key, pattern in value.items()}
+
+
 # Each key of the file: the attribute that it sets, and the function that checks it.
 KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "snapshot.driver_timeout": ("driver_timeout_s", _positive_seconds),
     "snapshot.unattributed_limit": ("unattributed_limit_bytes", _positive_size),
+    "privacy.commands": ("stored_commands", _one_of("auto", "full", "program")),
+    "owners.homes": ("home_parents", _list_of(_path)),
+    "owners.subuid_file": ("subuid_file", _path),
+    "owners.rules": ("owner_rules", _list_of(_owner_rule)),
 }
 _SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 

@@ -1,0 +1,83 @@
+"""Large histories, in the collector's own formats."""
+
+import random
+
+import orjson
+
+from gpuwho.history import meter
+from gpuwho.history.events import end_event, start_event
+from gpuwho.history.ledger import Ledger, Minute, Stay, Who
+from gpuwho.history.months import EVENTS, USAGE, file_name
+from gpuwho.history.store import Store
+from tests.support.server import MIB
+
+MONTH_S = 30.4 * 86_400
+BOOT = "3c8b90a5-1f0c-4dea-9d19-14467be9ea76"
+OLD_KEYS = {"v", "ev", "t", "gpu", "pid", "pst", "uid", "user", "cmd", "end", "dur_s", "avg_util", "max_mem_mb", "src"}
+
+
+class _Files:
+    def __init__(self, state_dir):
+        state_dir.mkdir()
+        self._state_dir, self._open = state_dir, {}
+
+    def write(self, kind, line):
+        name = file_name(kind, line["t"])
+        if name not in self._open:
+            self._open[name] = (self._state_dir / name).open("wb")
+        self._open[name].write(orjson.dumps(line) + b"\n")
+
+    def finish(self, now):
+        for file in self._open.values():
+            file.close()
+        store = Store(str(self._state_dir))
+        store.commit(Ledger(observed_until=now, allowance_s=86_400.0))
+        store.compress_finished_months(now)
+
+
+def _stay(luck, gpu, begin):
+    user = f"user{luck.randrange(30)}"
+    who = Who(1001, user, f"python train.py --seed {luck.randrange(1000)}", user, False, "uid 1001", "shell")
+    stay = Stay(gpu, luck.randrange(1000, 4_000_000), begin - 9, begin, who, "", f"GPU-{BOOT}", BOOT, 12_345_678, 1.7e9)
+    stay.sampled, stay.sampled_s, stay.util_seconds = True, 1, luck.randrange(101)
+    stay.peak_bytes = luck.randrange(500, 70_000) * MIB
+    return stay
+
+
+def write_events(state_dir, count, span_s, now, old_format=False):
+    """Jobs that overlap, some 16 at a time."""
+    luck, files, running = random.Random(1), _Files(state_dir), []
+    for number in range(count // 2 + 16):
+        moment = int(now - span_s + span_s * number / (count // 2 + 16))
+        events = []
+        if number < count // 2:
+            running.append(_stay(luck, luck.randrange(8), moment))
+            events.append(start_event(running[-1]))
+        if number >= 16:
+            ending = running.pop(luck.randrange(len(running)))
+            ending.seen = moment
+            events.append(end_event(ending, moment))
+        for event in events:
+            files.write(EVENTS, {key: event[key] for key in event if key in OLD_KEYS} if old_format else event)
+    files.finish(now)
+
+
+def write_busy_server(state_dir, span_s, now, each=1):
+    """8 GPUs that are never idle, with `each` jobs of some four hours on each, whose memory moves every minute."""
+    luck, files = random.Random(1), _Files(state_dir)
+    blank, running = meter.minute_line(Minute(0, 60, 1.7e9), BOOT), {}
+    minutes = range(int((now - span_s) // 60 * 60), int(now // 60 * 60), 60)
+    for moment in minutes:
+        uses = []
+        for slot in range(8 * each):
+            if slot not in running:
+                running[slot] = _stay(luck, slot % 8, moment)
+                files.write(EVENTS, start_event(running[slot]))
+            stay = running[slot]
+            peak = stay.peak_bytes // MIB
+            uses.append([stay.id, 0, 60, peak - luck.randrange(200), peak, 0])
+            if luck.random() < 1 / 240 or moment == minutes[-1]:
+                stay.seen = moment + 60
+                files.write(EVENTS, end_event(running.pop(slot), stay.seen))
+        files.write(USAGE, blank | {"t": moment, "use": uses})
+    files.finish(now)

@@ -1,0 +1,40 @@
+"""`gpuwho collect`."""
+
+import signal
+
+from gpuwho import places
+from gpuwho.cli.observing import observer_for
+from gpuwho.cli.options import Options
+from gpuwho.cli.terminal import warn, write
+from gpuwho.errors import InputError
+from gpuwho.history import Line
+from gpuwho.history.collector import Collector
+from gpuwho.jsonline import encode
+
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+
+
+def _stop_requested_within(seconds: float) -> bool:
+    return signal.sigtimedwait(_STOP_SIGNALS, min(max(seconds, 0), 86400)) is not None
+
+
+def main(options: Options) -> int:
+    if options.interval and not options.follow:
+        raise InputError("--interval needs --follow")
+
+    def echo(events: list[Line]) -> None:
+        if options.verbose and events:
+            write("".join(f"{encode(event)}\n" for event in events))
+
+    if options.follow:
+        # Taken between ticks only. Blocked before any thread starts, so that none of them takes one.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            _STOP_SIGNALS.add(signal.SIGHUP)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    state_dir = options.state_dir or places.state_dir()
+    collector = Collector(state_dir, lambda: observer_for(options), options.log_max_size, warn, echo)
+    if options.follow:
+        collector.run_resident(options.interval or 5.0, _stop_requested_within)
+    else:
+        collector.run_once()
+    return 0

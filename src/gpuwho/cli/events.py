@@ -1,0 +1,59 @@
+"""`gpuwho events`."""
+
+import time
+
+import orjson
+
+from gpuwho import places
+from gpuwho.cli.options import Options
+from gpuwho.cli.progress import Progress
+from gpuwho.cli.signals import stop_like_interrupt
+from gpuwho.cli.terminal import sleep_while_read, write
+from gpuwho.history import Line
+from gpuwho.history.groups import owner_of
+from gpuwho.history.stream import EventStream
+from gpuwho.history.when import format_moment, parse_when
+from gpuwho.jsonline import encode
+from gpuwho.text import inert
+from gpuwho.units import MIB, format_clock, format_size
+
+_POLL_S = 0.1
+
+
+def _as_json(event: Line, _: Line) -> str:
+    line = orjson.dumps(event).decode()
+    # orjson leaves direction marks and 8-bit controls as they are.
+    return line if line.isascii() and line.isprintable() else encode(event)
+
+
+def _as_text(event: Line, who: Line) -> str:
+    owner = owner_of(who) + "?" * bool(who.get("guess"))
+    words = [format_moment(event["t"], with_seconds=True), f"{event['ev']:<5}", f"GPU {event['gpu']}"]
+    words += [f"{owner:<8}", f"{event['pid']:>7}"]
+    if event["ev"] == "end":
+        util, peak_mib = event.get("avg_util"), event.get("max_mem_mb")
+        words.append(f"after {format_clock(event['dur_s'])}" if event.get("dur_s") is not None else "")
+        words.append(f"util {util}%" if isinstance(util, (int, float)) else "")
+        words.append(f"peak {format_size(peak_mib * MIB)}" if isinstance(peak_mib, (int, float)) else "")
+    return inert("  ".join(filter(None, [*words, str(who.get("cmd") or "")])))
+
+
+def main(options: Options) -> int:
+    since = 0 if options.since is None else parse_when(options.since, time.time())
+    stream = EventStream(options.state_dir or places.state_dir(), since, Progress().warn)
+    render = _as_json if options.json else _as_text
+
+    def print_new() -> None:
+        for entries in stream.read(options.follow):
+            write("".join(f"{render(*entry)}\n" for entry in entries))
+
+    if not options.follow:
+        print_new()
+        return 0
+    stop_like_interrupt()
+    try:
+        while True:
+            print_new()
+            sleep_while_read(_POLL_S)
+    except KeyboardInterrupt:
+        return 0

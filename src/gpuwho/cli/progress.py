@@ -1,0 +1,41 @@
+"""Progress and warnings on stderr, for commands that read a lot of history."""
+
+import time
+
+from gpuwho.cli.terminal import is_screen, warn, write_stderr
+
+_FIRST_SHOWN_AFTER_S = 0.5
+_REDRAWN_EVERY_S = 0.1
+_BAR_COLUMNS = 24
+
+
+class Progress:
+    """Shows only on a terminal, and only once the work has proved long."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _FIRST_SHOWN_AFTER_S if is_screen(2) else float("inf")
+        self._showing = False
+        self._said: set[str] = set()
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._erase()
+
+    def show(self, share: float) -> None:
+        if time.monotonic() >= self._due:
+            self._due, self._showing = time.monotonic() + _REDRAWN_EVERY_S, True
+            write_stderr(f"\rreading history [{'#' * int(share * _BAR_COLUMNS):<{_BAR_COLUMNS}}] {share:4.0%}")
+
+    def warn(self, message: str) -> None:
+        """Each message once."""
+        if message not in self._said:
+            self._said.add(message)
+            self._erase()
+            warn(message)
+
+    def _erase(self) -> None:
+        if self._showing:
+            write_stderr("\r\x1b[K")
+        self._showing = False

@@ -1,0 +1,60 @@
+"""`gpuwho prune`."""
+
+import os
+import sys
+import time
+
+from gpuwho import places
+from gpuwho.cli.options import Options
+from gpuwho.cli.progress import Progress
+from gpuwho.cli.terminal import write, write_stderr
+from gpuwho.errors import InputError
+from gpuwho.history import pruning
+from gpuwho.history.months import MonthFile, list_files
+from gpuwho.history.usage import by_month
+from gpuwho.history.when import parse_age, parse_when
+from gpuwho.units import format_file_size
+
+
+def _choose(options: Options, state_dir: str, now: float) -> list[MonthFile]:
+    if options.older_than is not None:
+        age_s = parse_age(options.older_than)
+        if age_s is not None and age_s < 86400:
+            raise InputError(
+                f"--older-than {options.older_than} is less than a day (m is minutes); for six months, write --keep 6"
+            )
+        cutoff = parse_when(options.older_than, now)
+        return pruning.older_than(list_files(state_dir), cutoff, now)
+    if options.keep is not None:
+        return pruning.all_but_newest(list_files(state_dir), options.keep, now)
+    return list_files(state_dir)
+
+
+def _confirmed(question: str) -> bool:
+    if not os.isatty(0):
+        raise InputError("there is no terminal to ask on: pass --yes to delete, or --dry-run to look")
+    write_stderr(f"{question} [y/N] ")
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+
+
+def main(options: Options) -> int:
+    state_dir = options.state_dir or places.state_dir()
+    months = by_month(_choose(options, state_dir, time.time()))
+    if not months:
+        write("nothing to prune\n")
+        return 0
+    total_bytes = 0
+    for month, files in months:
+        size_bytes = sum(file.size() for file in files)
+        total_bytes += size_bytes
+        write(f"{month}  {format_file_size(size_bytes):>7}  {' '.join(os.path.basename(f.path) for f in files)}\n")
+
+    amount = f"{len(months)} month{'s' * (len(months) > 1)}, {format_file_size(total_bytes)}"
+    if options.dry_run:
+        write(f"would delete {amount}\n")
+    elif options.yes or _confirmed(f"Delete {amount}?"):
+        pruning.delete_months(state_dir, {month for month, _ in months}, options.reach == "all", Progress().warn)
+        write(f"deleted {amount}\n")
+    else:
+        write("nothing deleted\n")
+    return 0

@@ -1,0 +1,42 @@
+"""`gpuwho setup`."""
+
+import os
+
+from gpuwho import _native
+from gpuwho.cli.observing import observer_for
+from gpuwho.cli.options import Options
+from gpuwho.cli.terminal import warn, write
+from gpuwho.live import binding
+from gpuwho.live.accounting import Mode, read_mode
+from gpuwho.live.driver import describe_code
+
+_WHAT_TO_INSTALL = """
+To record history, keep `gpuwho collect --follow` running as root, or run `gpuwho collect` each minute.
+Accounting mode is lost at every reboot, so run `gpuwho setup --quiet` at boot too.
+"""
+
+
+def _describe(index: int, mode: Mode) -> str:
+    line = f"GPU {index}  accounting {'enabled' if mode.enabled else 'disabled'}"
+    if mode.failure:
+        return f"{line}: {describe_code(mode.failure)}"
+    return f"{line} (buffer of {mode.buffer_size} processes)" if mode.buffer_size else line
+
+
+def main(options: Options) -> int:
+    observer = observer_for(options)
+    indices = [gpu.index for gpu in observer.snapshot().gpus]
+    modes = binding.within(observer.patience_s(), lambda: [read_mode(index, not options.check) for index in indices])
+
+    failed = [] if options.check else [index for index in indices if not modes[index].enabled]
+    if not options.quiet:
+        write("".join(f"{_describe(index, mode)}\n" for index, mode in enumerate(modes)))
+        if any(mode.persistent is False for mode in modes):
+            warn("persistence mode is off, so accounting is lost whenever a GPU goes idle: run nvidia-persistenced")
+        if not options.check and not failed:
+            write(_WHAT_TO_INSTALL)
+    for index in failed:
+        code = modes[index].failure
+        advice = "; run it as root" if code == _native.NO_PERMISSION and os.geteuid() else ""
+        warn(f"cannot turn accounting on for GPU {index}: {describe_code(code) if code else 'it stayed off'}{advice}")
+    return int(bool(failed))

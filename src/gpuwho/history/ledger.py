@@ -1,0 +1,219 @@
+"""What the collector carries from one tick to the next: state.json."""
+
+import os
+from dataclasses import dataclass, field, fields
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
+
+import orjson
+
+from gpuwho.errors import GpuwhoError
+from gpuwho.history import Line
+from gpuwho.history.lines import open_plain, parse_leniently
+from gpuwho.history.when import LATEST
+
+STATE_NAME = "state.json"
+SCHEMA = 1
+# The timer ticks each minute, and systemd may let it slip by another.
+ONE_SHOT_ALLOWANCE_S = 150.0
+# Less than this between two estimates of the boot time is noise, not a stepped clock.
+_STEP_THRESHOLD_S = 0.5
+_SIZE_LIMIT = 256 << 20
+
+
+def _step_s(booted_before: float | None, booted: float) -> float:
+    step_s = 0.0 if booted_before is None else booted - booted_before
+    return step_s if abs(step_s) > _STEP_THRESHOLD_S else 0.0
+
+
+@dataclass(slots=True)
+class Who:
+    uid: int = -1
+    user: str = "unknown"
+    cmd: str = ""
+    owner: str | None = None
+    guess: bool = False
+    evidence: str | None = None
+    access: str = "unknown"
+    job: str | None = None
+    container: str | None = None
+
+    def to_line(self) -> Line:
+        optional = {"guess": self.guess, "evidence": self.evidence, "job": self.job, "container": self.container}
+        line = {"uid": self.uid, "user": self.user, "cmd": self.cmd, "owner": self.owner or self.user}
+        return line | {"access": self.access} | {key: value for key, value in optional.items() if value}
+
+
+@dataclass(slots=True)
+class Stay:
+    """One process's unbroken time on one GPU, while it is open."""
+
+    gpu: int
+    pid: int
+    pst: int
+    t0: int
+    who: Who = field(default_factory=Who)
+    id: str = ""
+    uuid: str | None = None
+    boot: str | None = None
+    ticks: int | None = None
+    booted: float | None = None
+    """The boot time on the clock that `seen` goes by."""
+    seen: float = 0.0
+    step_s: float = 0.0
+    """How far the clock has been stepped since `t0`."""
+    latest: float = 0.0
+    """The furthest that the clock had got before it was stepped."""
+    mem_bytes: int | None = None
+    peak_bytes: int | None = None
+    sampled: bool = False
+    sampled_s: float = 0.0
+    util_seconds: float = 0.0
+    """Percent times seconds, over `sampled_s`."""
+
+    def __post_init__(self) -> None:
+        self.id = self.id or make_stay_id(self.t0, self.gpu, self.pid)
+        self.seen = self.seen or self.t0
+
+    def follow_clock(self, booted: float) -> None:
+        step_s = _step_s(self.booted, booted)
+        self.latest = max(self.latest, self.seen) if step_s else self.latest
+        self.seen, self.step_s, self.booted = self.seen + step_s, self.step_s + step_s, booted
+
+
+def make_stay_id(begin: float, gpu: int, pid: int) -> str:
+    return f"{int(begin * 1000):x}.{gpu}.{pid}"
+
+
+@dataclass(slots=True)
+class Use:
+    """One stay's part of the minute in progress."""
+
+    first: float
+    held_s: float = 0.0
+    byte_seconds: float | None = None
+    peak_bytes: int | None = None
+    idle_s: float | None = None
+
+
+@dataclass(slots=True)
+class Minute:
+    begin: float
+    end: float
+    booted: float | None = None
+    """Tells it from the same minute lived through again after the clock went back."""
+    uses: dict[str, Use] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Blindness:
+    since: float
+    reason: str
+
+
+@dataclass(slots=True)
+class Ledger:
+    open: list[Stay] = field(default_factory=list)
+    observed_until: float | None = None
+    allowance_s: float = ONE_SHOT_ALLOWANCE_S
+    """How long after that the next tick may come without leaving a gap."""
+    boot: str | None = None
+    booted: float | None = None
+    minute: Minute | None = None
+    blind: dict[str, Blindness] = field(default_factory=dict)
+    """By GPU index; the empty key is the whole machine."""
+    accounted: dict[str, float] = field(default_factory=dict)
+    """By `card/pid`: accounting records that began by then have been dealt with."""
+    accounted_before: float = 0.0
+    log_warned: int = 0
+    sizes: dict[str, int] = field(default_factory=dict)
+    """The recent files' sizes: what lies beyond was written after this state was."""
+    last_lines: dict[str, str] = field(default_factory=dict)
+    """What was last added to each, in case it is torn off."""
+
+    def step_to(self, booted: float) -> float:
+        """How far the clock was stepped, if this is the boot time now."""
+        return _step_s(self.booted, booted)
+
+    def follow_clock(self, boot: str | None, booted: float) -> None:
+        step_s = self.step_to(booted) if boot == self.boot else 0.0
+        if self.observed_until is not None:
+            self.observed_until += step_s
+        for blindness in self.blind.values():
+            blindness.since += step_s
+        self.boot, self.booted = boot, booted
+
+
+class CorruptState(GpuwhoError):
+    """state.json cannot be used; the log can stand in for it."""
+
+
+Stored = TypeVar("Stored", Who, Stay, Ledger, Minute, Use, Blindness)
+
+
+def _checked(kind: Any, value: Any) -> Any:
+    if isinstance(kind, UnionType):
+        return None if value is None else _checked(get_args(kind)[0], value)
+    if get_origin(kind) is list and isinstance(value, list):
+        return [_checked(get_args(kind)[0], item) for item in value]
+    if get_origin(kind) is dict and isinstance(value, dict):
+        return {key: _checked(get_args(kind)[1], item) for key, item in value.items()}
+    if kind in (Stay, Minute, Use, Blindness) and isinstance(value, dict):
+        return from_line(kind, value)
+    if type(value) is kind or (kind is float and type(value) is int):
+        return value
+    raise ValueError(f"{value!r:.40} is out of place")
+
+
+def from_line(kind: type[Stored], line: Line) -> Stored:
+    """Raises ValueError or TypeError. Unknown keys are skipped; a stay's `who` is spread among its own keys."""
+    values = {f.name: _checked(f.type, line[f.name]) for f in fields(kind) if f.name in line and f.name != "who"}
+    if kind is Stay:
+        values["who"] = from_line(Who, line)
+    return kind(**values)
+
+
+def _stay_line(stay: Stay) -> Line:
+    return {f.name: getattr(stay, f.name) for f in fields(Stay) if f.name != "who"} | stay.who.to_line()
+
+
+def serialise(ledger: Ledger) -> bytes:
+    document = {"schema": SCHEMA, "last_tick": int(ledger.observed_until or 0)}
+    document |= {f.name: getattr(ledger, f.name) for f in fields(Ledger)}
+    return orjson.dumps(document | {"open": [_stay_line(stay) for stay in ledger.open]}) + b"\n"
+
+
+def _from_document(document: Line) -> Ledger:
+    # 0.1.2 may have written this one as a flag or a size; it only saves a repeated warning.
+    warned = document.get("log_warned")
+    ledger = from_line(Ledger, document | {"log_warned": warned if type(warned) is int else 0})
+    if "open" not in document:
+        raise ValueError("no list of open jobs")
+    if "observed_until" not in document:
+        ledger.observed_until = _checked(float, document.get("last_tick")) or None
+        ledger.accounted_before = ledger.observed_until or 0.0
+        for stay in ledger.open:
+            stay.seen = max(stay.t0, ledger.accounted_before)
+    moments = [ledger.observed_until or 0, *(moment for stay in ledger.open for moment in (stay.t0, stay.seen))]
+    if not all(0 <= moment <= LATEST for moment in moments):
+        raise ValueError("a time is out of range")
+    return ledger
+
+
+def load_ledger(state_dir: str) -> Ledger | None:
+    """None if there is no state.json. Raises CorruptState."""
+    path = f"{state_dir}/{STATE_NAME}"
+    try:
+        with open_plain(path) as file:
+            content = file.read(min(os.fstat(file.fileno()).st_size, _SIZE_LIMIT))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    try:
+        document = parse_leniently(content)
+        if not isinstance(document, dict) or type(document.get("schema")) is not int:
+            raise ValueError("no schema number")
+        if document["schema"] > SCHEMA:
+            raise GpuwhoError(f"{path} has schema {document['schema']}, which needs a newer gpuwho")
+        return _from_document(document)
+    except (ValueError, TypeError) as error:
+        raise CorruptState(f"{path} is corrupt ({error})") from None

@@ -1,0 +1,68 @@
+"""Reading the usage files."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from gpuwho.history import Line, Warn
+from gpuwho.history.lines import LineReader, open_if_present
+from gpuwho.history.meter import minute_identity
+from gpuwho.history.months import MonthFile
+from gpuwho.history.when import LATEST
+
+_NUMBERS = (int, float)
+_OPTIONAL_NUMBERS = (int, float, type(None))
+
+
+def _is_sound(line: Any) -> bool:
+    try:
+        if line.get("v", 1) != 1 or not 0 <= line["t"] <= LATEST:
+            return False
+        if line["ev"] == "gap":
+            return 0 <= line["since"] <= LATEST and type(line["reason"]) is str and type(line.get("gpu", 0)) is int
+        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s, *_ in line["use"]:
+            if not (
+                type(stay_id) is str
+                and 0 <= first_s <= 60
+                and 0 <= held_s <= 61
+                and (mean_mib is None or 0 <= mean_mib < 1e12)
+                and type(peak_mib) in _OPTIONAL_NUMBERS
+                and (idle_s is None or 0 <= idle_s <= 61)
+            ):
+                return False
+        stamp = type(line.get("booted")) in _OPTIONAL_NUMBERS and type(line.get("boot") or "") is str
+        return stamp and type(line["from"]) in _NUMBERS and 0 <= line["to"] <= 60
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+
+
+def sound_lines(reader: LineReader) -> Iterator[Line]:
+    """Minutes and gaps. Other kinds are skipped, so that the format can grow."""
+    for batch in reader.batches():
+        for index, line in enumerate(batch):
+            if type(line) is dict and line.get("ev", "gap") not in ("minute", "gap") and line.get("v", 1) == 1:
+                continue
+            if _is_sound(line):
+                yield line
+            else:
+                reader.reject(index, line, "a key of a usage record")
+
+
+def _identity(line: Line) -> tuple[object, ...]:
+    return minute_identity(line) if line["ev"] == "minute" else (line["t"], line["since"], line.get("gpu"))
+
+
+def read_month(files: Iterable[MonthFile], warn: Warn, progress: Callable[[int], None] | None = None) -> Iterator[Line]:
+    """One month's lines, each once: it can have both files, if compressing it was interrupted."""
+    seen = set()
+    for file in files:
+        if reader := open_if_present(file.path, warn, progress=progress):
+            with reader:
+                for line in sound_lines(reader):
+                    if (identity := _identity(line)) not in seen:
+                        seen.add(identity)
+                        yield line
+
+
+def by_month(files: list[MonthFile]) -> list[tuple[str, list[MonthFile]]]:
+    return [(month, list(group)) for month, group in itertools.groupby(files, lambda file: file.month)]

@@ -1,0 +1,72 @@
+"""Where evidence about owners is read from."""
+
+from __future__ import annotations
+
+import os
+
+from gpuwho._native import ProcessFacts, read_lineage
+from gpuwho.live.names import user_names
+from gpuwho.units import is_digits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gpuwho.settings import Settings
+
+_READ_LIMIT = 1 << 20
+_ANCESTOR_LIMIT = 32
+_LOGIN_UNSET = 0xFFFFFFFF
+
+
+def is_ordinary(uid: int) -> bool:
+    """Whether this uid is of the kind that people get, not root's, a system account's or nobody's."""
+    return uid >= 1000 and uid != 65534
+
+
+def read_head(path: str) -> str:
+    """The start of a file; nothing if it cannot be read."""
+    content = b""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            while len(content) < _READ_LIMIT and (piece := os.read(descriptor, 16384)):
+                content += piece
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
+    return content.decode(errors="replace")
+
+
+class Sources:
+    """Serves one batch of processes, which mostly share their ancestors."""
+
+    def __init__(self, proc_root: str, settings: Settings, deadline: float) -> None:
+        self.settings = settings
+        self._root = proc_root
+        self._deadline = deadline
+        self._ancestors: dict[int, ProcessFacts | None] = {}
+
+    def read(self, pid: int | str, file: str) -> str:
+        return read_head(f"{self._root}/{pid}/{file}")
+
+    def name(self, uid: int) -> str:
+        return user_names({uid}, self._deadline)[uid]
+
+    def login_uid(self, pid: int) -> int | None:
+        text = self.read(pid, "loginuid").strip()
+        return int(text) if is_digits(text) and is_ordinary(int(text)) and int(text) < _LOGIN_UNSET else None
+
+    def ancestors(self, facts: ProcessFacts) -> Iterator[tuple[int, ProcessFacts]]:
+        """Nearest first, and without their command lines."""
+        for _ in range(_ANCESTOR_LIMIT):
+            pid = facts.parent_pid
+            if pid not in self._ancestors:
+                self._ancestors[pid] = read_lineage(os.fsencode(self._root), pid) if 1 < pid < 1 << 32 else None
+            parent = self._ancestors[pid]
+            # A parent younger than its child has taken over the pid of the real one.
+            if parent is None or parent.start_ticks > facts.start_ticks:
+                return
+            yield pid, parent
+            facts = parent

@@ -1,0 +1,51 @@
+"""The collector's core on real files, with a made-up machine and clock."""
+
+from gpuwho.history.ledger import Who
+from gpuwho.history.observation import CardView, Observation, Sighting
+from gpuwho.history.recovery import recover
+from gpuwho.history.report import Query, build_report
+from gpuwho.history.store import Store
+from gpuwho.history.tracker import Tick
+from tests.support.logs import T0
+from tests.support.server import GIB
+
+
+def sighting(pid, mem_gib=1, user="alice", ticks=100, util=None, hidden=False, pst=T0 - 5, cmd="train"):
+    mem_bytes = None if mem_gib is None else int(mem_gib * GIB)
+    return Sighting(pid, ticks, pst, Who(1001, user, cmd, user), mem_bytes, util, hidden)
+
+
+def card(*sightings, index=0, **more):
+    return CardView(index, more.pop("uuid", f"GPU-{index}"), sightings=list(sightings), **more)
+
+
+class Machine:
+    def __init__(self, state_dir, now=T0):
+        self.state_dir = str(state_dir)
+        self.now, self.booted, self.boots = float(now), now - 1000.0, 1
+        self.warnings = []
+
+    def step_clock(self, seconds):
+        self.now, self.booted = self.now + seconds, self.booted + seconds
+
+    def reboot(self):
+        self.now, self.booted, self.boots = self.now + 90, self.now + 60, self.boots + 1
+
+    def observe(self, *cards, after_s=60, trouble=None, sampled=False):
+        self.now += after_s
+        return Observation(self.now, f"boot-{self.boots}", self.booted, 150.0, sampled, list(cards), trouble)
+
+    def tick(self, *cards, **keywords):
+        """What a single `collect` does. Returns the events written."""
+        ledger, store = recover(self.state_dir, self.warnings.append), Store(self.state_dir)
+        tick = Tick(ledger, self.observe(*cards, **keywords))
+        store.add(tick.events, tick.usage)
+        store.commit(ledger)
+        return tick.events
+
+    def report(self, since=0, until=None, by="user"):
+        return build_report(self.state_dir, Query(since, until or self.now + 1e6, by), self.now, self.warnings.append)
+
+    def row(self, **keywords):
+        (row,) = self.report(**keywords).rows
+        return row

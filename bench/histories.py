@@ -75,9 +75,9 @@ def write_busy_server(state_dir, span_s, now, each=1):
                 files.write(EVENTS, start_event(running[slot]))
             stay = running[slot]
             peak = stay.peak_bytes // MIB
-            uses.append([stay.id, 0, 60, peak - luck.randrange(200), peak, 0])
+            uses.append((stay.id, 0, 60, peak - luck.randrange(200), peak, 0))
             if luck.random() < 1 / 240 or moment == minutes[-1]:
                 stay.seen = moment + 60
                 files.write(EVENTS, end_event(running.pop(slot), stay.seen))
-        files.write(USAGE, blank | {"t": moment, "use": uses})
+        files.write(USAGE, blank | {"t": moment} | meter.as_columns(uses))
     files.finish(now)

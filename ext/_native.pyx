@@ -3,7 +3,8 @@
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport (
-    NOWAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_release_lock, PyThread_type_lock,
+    NOWAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_get_thread_ident, PyThread_release_lock,
+    PyThread_type_lock,
 )
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint64_t
@@ -125,17 +126,17 @@ cdef core.survey *survey = <core.survey *>calloc(1, sizeof(core.survey))
 cdef core.worker *driver_worker = new_worker(core.handover_run, core.survey_free, survey)
 cdef PyThread_type_lock driver_turn = NULL
 cdef int driver_turn_host = 0
-cdef bint warming_up = False
+cdef long asked_ahead_by = 0
 
 
 cdef PyThread_type_lock turn_lock() except NULL:
-    global driver_turn, driver_turn_host, warming_up
+    global driver_turn, driver_turn_host, asked_ahead_by
     # After a fork, the thread that held the old lock no longer exists.
     if driver_turn_host != getpid():
         driver_turn = PyThread_allocate_lock()
         if not driver_turn:
             raise MemoryError
-        driver_turn_host, warming_up = getpid(), False
+        driver_turn_host, asked_ahead_by = getpid(), 0
     return driver_turn
 
 
@@ -152,14 +153,21 @@ cdef int take_turn(PyThread_type_lock lock, double deadline) except -1:
     return 0
 
 
-def warm_up():
-    """Begin the first read_cards() in the background, so that the driver's start-up overlaps the caller's."""
-    global warming_up
-    if driver_turn_host == 0:
-        turn_lock()
-        if getenv(core.HANDOVER_VARIABLE):
+def ask_ahead():
+    """Begin this thread's next read_cards() now, so that the driver works while the caller does."""
+    global asked_ahead_by
+    cdef bint first_of_all = driver_turn_host == 0
+    cdef PyThread_type_lock lock = turn_lock()
+    if not PyThread_acquire_lock(lock, NOWAIT_LOCK):
+        return
+    asked_ahead_by = 0
+    if core.worker_wait(driver_worker, 0):
+        if first_of_all and getenv(core.HANDOVER_VARIABLE):
             survey.handover_pipe = atoi(getenv(core.HANDOVER_VARIABLE))
-        warming_up = core.worker_submit(driver_worker) == 0
+        survey.always_read_mps = False
+        if core.worker_submit(driver_worker) == 0:
+            asked_ahead_by = PyThread_get_thread_ident()
+    PyThread_release_lock(lock)
 
 
 def driver_started():
@@ -169,7 +177,7 @@ def driver_started():
 
 def read_cards(double timeout_s, bint always_read_mps):
     """Ask the driver about every GPU. Raises DriverFailure or TimeoutError."""
-    global warming_up
+    global asked_ahead_by
     cdef double deadline = core.monotonic_s() + timeout_s
     cdef PyThread_type_lock lock = turn_lock()
     cdef size_t i
@@ -178,7 +186,7 @@ def read_cards(double timeout_s, bint always_read_mps):
         # A run that an earlier caller gave up on is stale by now: let it end, then ask again.
         if not finished_by(driver_worker, deadline):
             raise TimeoutError
-        if not warming_up or always_read_mps:
+        if asked_ahead_by != PyThread_get_thread_ident() or always_read_mps:
             survey.always_read_mps = always_read_mps
             submit(driver_worker)
             if not finished_by(driver_worker, deadline):
@@ -187,7 +195,7 @@ def read_cards(double timeout_s, bint always_read_mps):
             raise DriverFailure(survey.failure, text_or_none(survey.failure_detail))
         return [convert_card(&survey.cards[i], survey.holders) for i in range(survey.card_count)]
     finally:
-        warming_up = False
+        asked_ahead_by = 0
         PyThread_release_lock(lock)
 
 
@@ -216,7 +224,7 @@ cdef class ProcessReader:
 
     cdef core.worker *worker
     cdef core.process_batch *batch
-    cdef bint in_use
+    cdef readonly bint in_use
 
     def __cinit__(self, bytes root not None):
         if len(root) >= core.PATH_MAX:

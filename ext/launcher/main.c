@@ -58,6 +58,27 @@ static void survey_in_child(void)
     setenv(HANDOVER_VARIABLE, number, 1);
 }
 
+/* Runs the interpreter that the installer wrote into the script, with -S. Returns if that line is of another kind. */
+static void run_without_site(char *script, int count, char **arguments)
+{
+    char line[256] = "";
+    int descriptor = open(script, O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0 || read(descriptor, line, sizeof line - 1) < 0)
+        return;
+    size_t length = strcspn(line, " \t\n");
+    if (strncmp(line, "#!/", 3) || line[length] != '\n')
+        return;
+    line[length] = '\0';
+    char **command = calloc((size_t)count + 3, sizeof *command);
+    if (!command || strncmp(strrchr(line, '/'), "/python", 7))
+        return;
+    command[0] = line + 2;
+    command[1] = "-S";
+    command[2] = script;
+    memcpy(command + 3, arguments + 1, (size_t)(count - 1) * sizeof *command);
+    execv(command[0], command);
+}
+
 int main(int count, char **arguments)
 {
     char script[PATH_MAX + sizeof SCRIPT_NAME];
@@ -70,6 +91,7 @@ int main(int count, char **arguments)
     unsetenv(HANDOVER_VARIABLE);
     if (is_plain_snapshot(arguments + 1))
         survey_in_child();
+    run_without_site(script, count, arguments);
     execv(script, arguments);
     fprintf(stderr, "gpuwho: cannot run %s: %s (link to gpuwho rather than copying it)\n", script, strerror(errno));
     return 1;

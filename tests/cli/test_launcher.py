@@ -33,6 +33,14 @@ def test_if_the_child_dies_the_extension_asks_for_itself(server):
     assert '"util":41' in finish(command).stdout
 
 
+def test_a_package_that_is_not_beside_the_command_is_found_through_site(server):
+    (server.folder / "bin").mkdir()
+    shutil.copy(f"{GPUWHO}-python", server.folder / "bin")
+    server.command = shutil.copy(GPUWHO, server.folder / "bin")
+    assert "(idle)" in server.output()
+    assert server.output("collect") == ""
+
+
 def test_a_link_works_and_a_lone_copy_says_why_not(server):
     server.command = str(server.folder / "link")
     os.symlink(GPUWHO, server.command)

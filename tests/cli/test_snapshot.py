@@ -88,7 +88,7 @@ def test_the_hot_forms_import_nothing_heavy(server, arguments):
     server.settings.write_text("[snapshot]\ndriver_timeout = 20\n")
     server.run()
     server.variables["PYTHONPROFILEIMPORTTIME"] = "1"
-    ours = server.run(*arguments).stderr.partition("| site\n")[2]
+    ours = server.run(*arguments).stderr
     imported = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
     assert "gpuwho._native" in imported
     assert not imported & {"re", "argparse", "json", "orjson", "typing", "enum", "tomllib", "tomli", "collections"}

@@ -229,7 +229,8 @@ def test_the_size_warning_comes_once_for_each_multiple(server):
 
 def test_a_finished_month_of_usage_is_compressed_and_counts_once_if_that_was_interrupted(server):
     begin = 1_700_000_040
-    minute = {"v": 1, "ev": "minute", "t": begin, "from": 0, "to": 60, "use": [["a", 0, 60, 61_440, 61_440, None]]}
+    minute = {"v": 1, "ev": "minute", "t": begin, "from": 0, "to": 60, "id": ["a"], "first_s": [0], "held_s": [60]}
+    minute |= {"mean_mib": [61_440], "peak_mib": [61_440], "idle_s": [None]}
     logs.append(server.state_dir, logs.start(begin, id="a"), logs.end(begin + 60, id="a"))
     for _ in range(2):
         logs.append(server.state_dir, minute, kind="usage")

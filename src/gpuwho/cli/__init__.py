@@ -20,9 +20,9 @@ def parse(arguments: list[str]) -> Options:
 
 def dispatch(options: Options) -> int:
     if options.command in _STARTS_DRIVER_EARLY:
-        from gpuwho._native import warm_up
+        from gpuwho._native import ask_ahead
 
-        warm_up()
+        ask_ahead()
     exit_code: int = __import__(f"gpuwho.cli.{options.command}", fromlist=["main"]).main(options)
     return exit_code
 

@@ -28,9 +28,9 @@ def _split_format(template: str) -> list[tuple[str, str | None]]:
 
 
 def _own_summary(options: Options) -> dict[str, str]:
-    from gpuwho._native import warm_up
+    from gpuwho._native import ask_ahead
 
-    warm_up()
+    ask_ahead()
     from gpuwho.cli.observing import observer_for
 
     return summarise(observer_for(options).snapshot(timeout_s=_PATIENCE_S))

@@ -42,9 +42,9 @@ def write_history(state_dir: str, now: float) -> None:
             events += [start_event(stay), end_event(stay, stay.seen)]
             for minute in minutes:
                 idle = luck.random() * 60 > stay.util_seconds + 5
-                uses[minute].append([stay.id, 0, 60, mem_mib, mem_mib, 60 * idle])
+                uses[minute].append((stay.id, 0, 60, mem_mib, mem_mib, 60 * idle))
     blank = meter.minute_line(Minute(0, 60), None)
-    usage = [blank | {"t": first + 60 * m, "use": uses[m]} for m in range(_MINUTES) if m not in _OUTAGE]
+    usage = [blank | {"t": first + 60 * m} | meter.as_columns(uses[m]) for m in range(_MINUTES) if m not in _OUTAGE]
     usage.append(meter.gap_line(first + 60 * _OUTAGE.start, first + 60 * _OUTAGE.stop, "the collector was not running"))
     store = Store(state_dir)
     store.add(sorted(events, key=lambda event: event["t"]), usage)

@@ -1,10 +1,13 @@
 """Spreading the time between two ticks over minutes, and the lines of the usage files."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gpuwho.history import FORMAT_VERSION, Line
 from gpuwho.history.ledger import Ledger, Minute, Use
 from gpuwho.units import MIB
+
+COLUMNS = ("id", "first_s", "held_s", "mean_mib", "peak_mib", "idle_s")
 
 
 class Holding(NamedTuple):
@@ -22,9 +25,9 @@ def _brief(number: float, digits: int = 3) -> float:
     return int(rounded) if rounded == int(rounded) else rounded
 
 
-def _entry(stay_id: str, use: Use, minute_start: int) -> list[Any]:
+def _entry(stay_id: str, use: Use, minute_start: int) -> tuple[Any, ...]:
     mean_mib = None if use.byte_seconds is None else use.byte_seconds / use.held_s / MIB
-    return [
+    return (
         stay_id,
         _brief(use.first - minute_start),
         _brief(use.held_s),
@@ -32,7 +35,17 @@ def _entry(stay_id: str, use: Use, minute_start: int) -> list[Any]:
         None if mean_mib is None else _brief(mean_mib, 0 if mean_mib >= 1000 else 3),
         None if use.peak_bytes is None else round(use.peak_bytes / MIB),
         None if use.idle_s is None else _brief(use.idle_s),
-    ]
+    )
+
+
+def as_columns(entries: list[tuple[Any, ...]]) -> Line:
+    """A list for each figure, not for each stay: most then repeat from minute to minute, and compress away."""
+    return {name: [entry[position] for entry in entries] for position, name in enumerate(COLUMNS)}
+
+
+def entries_of(line: Line) -> Iterator[tuple[Any, ...]]:
+    """Each stay's figures, in the order of COLUMNS."""
+    return zip(*[line[name] for name in COLUMNS], strict=True)
 
 
 def minute_line(minute: Minute, boot: str | None) -> Line:
@@ -45,7 +58,7 @@ def minute_line(minute: Minute, boot: str | None) -> Line:
         "to": _brief(minute.end - start),
         "boot": boot,
         "booted": None if minute.booted is None else round(minute.booted, 1),
-        "use": [_entry(stay_id, use, start) for stay_id, use in minute.uses.items()],
+        **as_columns([_entry(stay_id, use, start) for stay_id, use in minute.uses.items()]),
     }
 
 

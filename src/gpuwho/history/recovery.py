@@ -6,6 +6,7 @@ from gpuwho.history import Line, Warn, usage
 from gpuwho.history.joining import Joiner, end_time, key_of
 from gpuwho.history.ledger import STATE_NAME, CorruptState, Ledger, Stay, from_line, load_ledger
 from gpuwho.history.lines import open_if_present
+from gpuwho.history.meter import entries_of
 from gpuwho.history.months import CARRIED_NAME, EVENTS, USAGE, MonthFile, list_files, month_of
 from gpuwho.history.tracker import accounted_key
 
@@ -48,7 +49,7 @@ def _replay_usage(ledger: Ledger, line: Line) -> None:
     booted = line.get("booted")
     ledger.observed_until, ledger.minute = line["t"] + line["to"], None
     ledger.boot, ledger.booted = line.get("boot"), booted
-    uses = {use[0]: use for use in line["use"]} if ledger.open else {}
+    uses = {use[0]: use for use in entries_of(line)} if ledger.open else {}
     for stay in ledger.open:
         if use := uses.get(stay.id):
             if booted is not None:

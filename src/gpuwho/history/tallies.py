@@ -83,7 +83,7 @@ class Tallies:
 
     def _add_minute(self, line: Line) -> None:
         edges, start = self._edges, line["t"]
-        for stay_id, first_s, held_s, mean_mib, _, idle_s, *_ in line["use"]:
+        for stay_id, first_s, held_s, mean_mib, _, idle_s in meter.entries_of(line):
             begin = start + first_s
             end = self.last_seen[stay_id] = begin + held_s
             period = max(bisect_right(edges, begin) - 1, 0)

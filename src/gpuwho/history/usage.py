@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuwho.history import Line, Warn
 from gpuwho.history.lines import LineReader, open_if_present
-from gpuwho.history.meter import minute_identity
+from gpuwho.history.meter import entries_of, minute_identity
 from gpuwho.history.months import MonthFile
 from gpuwho.history.when import LATEST
 
@@ -20,7 +20,7 @@ def _is_sound(line: Any) -> bool:
             return False
         if line["ev"] == "gap":
             return 0 <= line["since"] <= LATEST and type(line["reason"]) is str and type(line.get("gpu", 0)) is int
-        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s, *_ in line["use"]:
+        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s in entries_of(line):
             if not (
                 type(stay_id) is str
                 and 0 <= first_s <= 60

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from gpuwho._native import ask_ahead
 from gpuwho.errors import InputError
 from gpuwho.live.model import Gpu, Snapshot
 from gpuwho.live.observer import Observer
@@ -36,6 +37,7 @@ def _indices(gpus: int | Iterable[int] | None) -> list[int] | None:
 
 
 def _observer(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Observer:
+    ask_ahead()
     extra = list(ignore) if isinstance(ignore, (tuple, Iterable)) and not isinstance(ignore, str) else [ignore]
     if extra and not all(isinstance(rule, str) for rule in extra):
         raise InputError(f"ignore must be a rule or several, as text, not {ignore!r}")
@@ -58,7 +60,8 @@ def snapshot(
     """
     if timeout is not None:
         _check_seconds("timeout", timeout)
-    return _observer(ignore, min_mem, no_ignore).snapshot(_indices(gpus), timeout)
+    indices = _indices(gpus)
+    return _observer(ignore, min_mem, no_ignore).snapshot(indices, timeout)
 
 
 def wait(

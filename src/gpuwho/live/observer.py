@@ -54,10 +54,10 @@ class Observer:
         return Snapshot(now, [self._describe(index, cards[index], records, servers, now) for index in chosen])
 
     def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
-        ahead = self._table.read_ahead()
+        self._table.refresh_if_due(deadline)
         cards = read_cards(timeout_s, with_mps)
         pids: set[int] = set().union(*[card.compute for card in cards])
-        return cards, self._table.describe(pids, ahead, deadline)
+        return cards, self._table.describe(pids, deadline)
 
     def _describe(self, index: int, card: _native.Card, records: dict[int, Record], mps: bool, now: int) -> Gpu:
         gpu = Gpu()

@@ -4,20 +4,10 @@ Reading a command line waits for that process's memory lock, which a hung driver
 """
 
 import os
-from time import monotonic
 
 from gpuwho._native import ProcessFacts, ProcessReader
 
 _STALL_S = 0.25
-
-
-class Reading:
-    """A batch under way."""
-
-    def __init__(self, reader: ProcessReader, pids: list[int]) -> None:
-        self.reader = reader
-        self.pids = pids
-        self.started = monotonic()
 
 
 class ProcReader:
@@ -28,7 +18,8 @@ class ProcReader:
         self._idle: list[ProcessReader] = []
         self._stuck: dict[int, tuple[ProcessReader, int]] = {}
 
-    def start(self, pids: list[int], commands: bool = True) -> Reading:
+    def read(self, pids: list[int], commands: bool = True) -> dict[int, ProcessFacts | None]:
+        """Each pid's facts, or None. After a stall, the rest are read without their command lines."""
         for pid, (reader, position) in list(self._stuck.items()):
             if len(reader.finish(0)) > position:
                 self._stuck.pop(pid, None)
@@ -37,17 +28,15 @@ class ProcReader:
         except IndexError:
             reader = ProcessReader(self._root)
         reader.start(pids, self._stuck if commands else set(pids))
-        return Reading(reader, pids)
 
-    def finish(self, reading: Reading, retry: bool = True) -> dict[int, ProcessFacts | None]:
-        """Each pid's facts, or None. After a stall, the rest are read without their command lines."""
-        pids, done_before = reading.pids, -1
-        while len(facts := reading.reader.finish(_STALL_S)) < len(pids):
+        done_before = -1
+        while len(facts := reader.finish(_STALL_S)) < len(pids):
             if len(facts) == done_before:
-                self._stuck[pids[len(facts)]] = reading.reader, len(facts)
+                self._stuck[pids[len(facts)]] = reader, len(facts)
                 rest = pids[len(facts) :]
-                late = self.finish(self.start(rest, commands=False), retry=False) if retry else dict.fromkeys(rest)
+                late = self.read(rest, commands=False) if commands else dict.fromkeys(rest)
                 return dict(zip(pids, facts, strict=False)) | late
             done_before = len(facts)
-        self._idle.append(reading.reader)
+        if not reader.in_use:
+            self._idle.append(reader)
         return dict(zip(pids, facts, strict=True))

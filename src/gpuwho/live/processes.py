@@ -3,19 +3,17 @@
 import os
 from time import monotonic
 
-from gpuwho._native import Lifelines, ProcessFacts, read_start_ticks
+from gpuwho._native import Lifelines, read_start_ticks
 from gpuwho.errors import InputError
 from gpuwho.live.boot import TICKS_PER_S, BootClock
 from gpuwho.live.names import user_names
 from gpuwho.live.owners import UNREADABLE, attribute
 from gpuwho.live.owners.sources import Sources
-from gpuwho.live.proc_reading import ProcReader, Reading
+from gpuwho.live.proc_reading import ProcReader
 from gpuwho.settings import Settings
 
 # Each snapshot checks that a pid is still the same process. Its owner and command are read again this often.
 _REFRESH_S = 0.9
-# What was read ahead of a driver call that took longer than this is read again.
-_READ_AHEAD_LIFE_S = 0.05
 # Cgroups and ancestors seldom change, so the owner is worked out again only this often, or when the user changes.
 _ATTRIBUTION_LIFE_S = 5.0
 _MPS_SERVERS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the second is the kernel's 15-byte name
@@ -60,30 +58,26 @@ class ProcessTable:
         self._clock = BootClock(root)
         self._state: tuple[dict[int, Record], float, Lifelines] = ({}, 0.0, Lifelines({}))
 
-    def read_ahead(self) -> Reading | None:
-        """If a refresh is due, begin it now, so that it runs while the driver is asked."""
-        known, fresh_until, _ = self._state
-        return self._reader.start(list(known)) if known and monotonic() >= fresh_until else None
-
-    def describe(self, pids: set[int], ahead: Reading | None, deadline: float) -> dict[int, Record]:
-        """A record for each of `pids`. All others are forgotten."""
+    def refresh_if_due(self, deadline: float) -> None:
+        """Read the known processes again. Best called while the driver is being asked."""
         known, fresh_until, lifelines = self._state
         now = monotonic()
-        facts = self._reader.finish(ahead) if ahead else {}
-        if ahead and now - ahead.started > _READ_AHEAD_LIFE_S:
-            facts = {}
-        records = known.copy() if pids == known.keys() else {pid: known[pid] for pid in pids & known.keys()}
-        unchanged = lifelines.hold() and len(records) == len(known)
         if now >= fresh_until:
-            fresh_until = now + _REFRESH_S
-            unread = pids - facts.keys()
-        else:
-            self._forget_reused(records, list(pids - lifelines.pids if unchanged else pids))
-            unread = pids - records.keys()
-        if unread:
-            facts |= self._reader.finish(self._reader.start(list(unread)))
-        if facts:
-            self._update(records, {pid: facts[pid] for pid in pids & facts.keys()}, deadline)
+            records = known.copy()
+            self._read(records, list(records), deadline)
+            self._state = records, now + _REFRESH_S, lifelines
+
+    def describe(self, pids: set[int], deadline: float) -> dict[int, Record]:
+        """A record for each of `pids`. All others are forgotten."""
+        self.refresh_if_due(deadline)
+        known, fresh_until, lifelines = self._state
+        if pids == lifelines.pids == known.keys() and lifelines.hold():
+            return known
+        records = {pid: known[pid] for pid in pids & known.keys()}
+        unchanged = lifelines.hold() and len(records) == len(known)
+        self._forget_reused(records, list(records.keys() - lifelines.pids if unchanged else records))
+        unread = list(pids - records.keys())
+        self._read(records, unread, deadline)
         if self._root == b"/proc" and (unread or not unchanged):
             lifelines = Lifelines({pid: record.start_ticks for pid, record in records.items() if record.start_ticks})
         self._state = records, fresh_until, lifelines
@@ -94,7 +88,10 @@ class ProcessTable:
             if ticks is not None and pid in records and ticks != records[pid].start_ticks:
                 del records[pid]
 
-    def _update(self, records: dict[int, Record], facts: dict[int, ProcessFacts | None], deadline: float) -> None:
+    def _read(self, records: dict[int, Record], pids: list[int], deadline: float) -> None:
+        if not pids:
+            return
+        facts = self._reader.read(pids)
         names = user_names({found.uid for found in facts.values() if found}, deadline)
         boot_time, now = self._clock.boot_time(), monotonic()
         sources = Sources(self.root, self.settings, deadline)

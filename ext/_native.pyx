@@ -123,10 +123,12 @@ cdef Card convert_card(core.card *source, core.holder *holders):
 
 # One thread makes every driver call, and callers take turns at it.
 cdef core.survey *survey = <core.survey *>calloc(1, sizeof(core.survey))
-cdef core.worker *driver_worker = new_worker(core.handover_run, core.survey_free, survey)
+cdef core.worker *driver_worker = new_worker(core.survey_run, core.survey_free, survey)
 cdef PyThread_type_lock driver_turn = NULL
 cdef int driver_turn_host = 0
 cdef long asked_ahead_by = 0
+# Where the launcher's child will put the first answer, or 0.
+cdef int handover_pipe = atoi(getenv(core.HANDOVER_VARIABLE)) if getenv(core.HANDOVER_VARIABLE) else 0
 
 
 cdef PyThread_type_lock turn_lock() except NULL:
@@ -153,17 +155,28 @@ cdef int take_turn(PyThread_type_lock lock, double deadline) except -1:
     return 0
 
 
+cdef bint take_handover(double deadline) except -1:
+    global handover_pipe
+    cdef int pipe_end = handover_pipe
+    cdef bint arrived = False
+    handover_pipe = 0
+    while not arrived:
+        PyErr_CheckSignals()
+        with nogil:
+            arrived = core.handover_arrived(pipe_end, min(deadline - core.monotonic_s(), SIGNAL_CHECK_S))
+        if not arrived and core.monotonic_s() >= deadline:
+            raise TimeoutError
+    return core.handover_receive(survey, pipe_end)
+
+
 def ask_ahead():
     """Begin this thread's next read_cards() now, so that the driver works while the caller does."""
     global asked_ahead_by
-    cdef bint first_of_all = driver_turn_host == 0
     cdef PyThread_type_lock lock = turn_lock()
-    if not PyThread_acquire_lock(lock, NOWAIT_LOCK):
+    if handover_pipe or not PyThread_acquire_lock(lock, NOWAIT_LOCK):
         return
     asked_ahead_by = 0
     if core.worker_wait(driver_worker, 0):
-        if first_of_all and getenv(core.HANDOVER_VARIABLE):
-            survey.handover_pipe = atoi(getenv(core.HANDOVER_VARIABLE))
         survey.always_read_mps = False
         if core.worker_submit(driver_worker) == 0:
             asked_ahead_by = PyThread_get_thread_ident()
@@ -186,7 +199,8 @@ def read_cards(double timeout_s, bint always_read_mps):
         # A run that an earlier caller gave up on is stale by now: let it end, then ask again.
         if not finished_by(driver_worker, deadline):
             raise TimeoutError
-        if asked_ahead_by != PyThread_get_thread_ident() or always_read_mps:
+        answered = take_handover(deadline) if handover_pipe else asked_ahead_by == PyThread_get_thread_ident()
+        if not answered or always_read_mps:
             survey.always_read_mps = always_read_mps
             submit(driver_worker)
             if not finished_by(driver_worker, deadline):

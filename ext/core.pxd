@@ -36,7 +36,6 @@ cdef extern from "survey.h" nogil:
 
     struct survey:
         bint always_read_mps
-        int handover_pipe
         int failure
         char failure_detail[1]
         card *cards
@@ -44,12 +43,14 @@ cdef extern from "survey.h" nogil:
         holder *holders
         bint driver_started
 
+    void survey_run(void *) noexcept
     void survey_free(void *) noexcept
 
 
 cdef extern from "handover.h" nogil:
     const char *HANDOVER_VARIABLE
-    void handover_run(void *) noexcept
+    bint handover_arrived(int pipe_end, double timeout_s)
+    bint handover_receive(survey *, int pipe_end)
 
 
 cdef extern from "nvml.h":

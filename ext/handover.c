@@ -1,5 +1,6 @@
 #include "handover.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -52,14 +53,15 @@ static bool receive(struct survey *survey, int pipe_end)
            read_all(pipe_end, survey->holders, survey->holder_count * sizeof(struct holder));
 }
 
-void handover_run(void *job)
+bool handover_arrived(int pipe_end, double timeout_s)
 {
-    struct survey *survey = job;
-    int pipe_end = survey->handover_pipe;
-    survey->handover_pipe = 0;
-    bool received = pipe_end && receive(survey, pipe_end);
-    if (pipe_end)
-        close(pipe_end);
-    if (!received)
-        survey_run(survey);
+    struct pollfd readable = {.fd = pipe_end, .events = POLLIN};
+    return poll(&readable, 1, timeout_s > 0 ? (int)(timeout_s * 1000) + 1 : 0) > 0;
+}
+
+bool handover_receive(struct survey *survey, int pipe_end)
+{
+    bool received = receive(survey, pipe_end);
+    close(pipe_end);
+    return received;
 }

@@ -9,7 +9,10 @@
 
 bool handover_send(const struct survey *survey, int pipe_end);
 
-/* A worker's job, in place of survey_run(). If nothing whole arrives, it asks the driver itself. */
-void handover_run(void *survey);
+/* Waits up to `timeout_s`, or until a signal arrives. True: handover_receive() has something to read. */
+bool handover_arrived(int pipe_end, double timeout_s);
+
+/* Closes the pipe. False: nothing whole arrived. */
+bool handover_receive(struct survey *survey, int pipe_end);
 
 #endif

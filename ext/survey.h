@@ -30,7 +30,6 @@ struct card {
 struct survey {
     /* The question. */
     bool always_read_mps;
-    int handover_pipe; /* where the answer may be waiting already, or 0 */
 
     /* The answer. */
     int failure;

@@ -79,7 +79,7 @@ class World:
 
     def tear(self):
         ledger, _ = self.collector
-        for name in list(ledger.last_lines)[-1:]:
+        for name in [name for name, lines in ledger.last_lines.items() if lines][-1:]:
             os.truncate(self.folder / name, ledger.sizes[name] - self.luck.randint(1, 30))
         self.tick()
 

@@ -14,6 +14,7 @@ from gpuwho.history.months import EVENTS, USAGE, file_name, list_files, month_of
 from gpuwho.history.recovery import RECENT_S
 
 SPOOL_NAME = "spool"
+_TAIL_SIZE = 1 << 16
 
 
 def create_folders(state_dir: str) -> None:
@@ -57,6 +58,15 @@ def _torn_off(path: str, size_then: int, last_lines: str) -> bytes:
     return b"".join(line + b"\n" for line in written.splitlines() if line not in remaining)
 
 
+def _last_line(path: str, size: int) -> str:
+    """Nothing if it is unfinished or very long."""
+    with open_plain(path) as file:
+        file.seek(max(size - _TAIL_SIZE, 0))
+        tail = file.read(_TAIL_SIZE)
+    before, _, line = tail[:-1].rpartition(b"\n")
+    return line.decode(errors="replace") + "\n" if tail.endswith(b"\n") and (before or size <= _TAIL_SIZE) else ""
+
+
 class Store:
     """Holds lines back while the disk is full or the lock is taken. Use it only under the write lock."""
 
@@ -82,7 +92,12 @@ class Store:
 
         first_recent = month_of((ledger.observed_until or 0) - RECENT_S)
         recent = [file for file in list_files(self._state_dir) if file.month >= first_recent]
-        ledger.sizes = {os.path.basename(file.path): file.size() for file in recent}
+        sizes = {os.path.basename(file.path): file.size() for file in recent}
+        for name, size in sizes.items():
+            # Someone else added to it: a collector that was killed, or 0.1.2.
+            if size != ledger.sizes.get(name) and not name.endswith(".gz"):
+                ledger.last_lines[name] = _last_line(f"{self._state_dir}/{name}", size)
+        ledger.sizes = sizes
         ledger.last_lines = {name: lines for name, lines in ledger.last_lines.items() if name in ledger.sizes}
         files.replace(f"{self._state_dir}/{STATE_NAME}", serialise(ledger), durable=True)
 

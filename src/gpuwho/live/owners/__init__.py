@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuwho.live.owners.cgroups import Placement, parse_cgroups
+from gpuwho.live.owners.cgroups import Placement
 from gpuwho.live.owners.sources import Sources, is_ordinary
 
 TYPE_CHECKING = False
@@ -28,7 +28,7 @@ UNREADABLE = Attribution(Placement(), "unknown", "the process cannot be read", F
 
 def _place(pid: int, facts: ProcessFacts, sources: Sources) -> Placement:
     """The cgroup's word, or where that leaves room for doubt, the word of an ancestor that the user cannot run."""
-    place = parse_cgroups(sources.read(pid, "cgroup"))
+    place = sources.placement(pid)
     # PAM can put every notebook in the slice of the first user who logged in.
     foreign_slice = place.access == "shell" and place.uid != facts.uid
     if not (place.access == "unknown" or foreign_slice or (place.access == "slurm" and place.job is None)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from gpuwho._native import fnmatch
 from gpuwho.live.background import call_within
-from gpuwho.live.owners.cgroups import parse_cgroups
 from gpuwho.live.owners.mounts import host_paths
 from gpuwho.live.owners.sources import is_ordinary, read_head
 from gpuwho.units import is_digits
@@ -92,7 +91,7 @@ class Inquiry:
 
     def _by_ancestor(self) -> Finding | None:
         for pid, ancestor in self._sources.ancestors(self._facts):
-            if is_ordinary(ancestor.uid) and not parse_cgroups(self._sources.read(pid, "cgroup")).container:
+            if is_ordinary(ancestor.uid) and not self._sources.placement(pid).container:
                 return self._sources.name(ancestor.uid), f"its ancestor {pid} runs on the host as that user", False
         return None
 

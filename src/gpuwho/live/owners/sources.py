@@ -6,6 +6,7 @@ import os
 
 from gpuwho._native import ProcessFacts, read_lineage
 from gpuwho.live.names import user_names
+from gpuwho.live.owners.cgroups import Placement, parse_cgroups
 from gpuwho.units import is_digits
 
 TYPE_CHECKING = False
@@ -40,16 +41,23 @@ def read_head(path: str) -> str:
 
 
 class Sources:
-    """Serves one batch of processes, which mostly share their ancestors."""
+    """Serves one batch of processes, which mostly share their cgroups and ancestors."""
 
     def __init__(self, proc_root: str, settings: Settings, deadline: float) -> None:
         self.settings = settings
         self._root = proc_root
         self._deadline = deadline
         self._ancestors: dict[int, ProcessFacts | None] = {}
+        self._placements: dict[str, Placement] = {}
 
     def read(self, pid: int | str, file: str) -> str:
         return read_head(f"{self._root}/{pid}/{file}")
+
+    def placement(self, pid: int) -> Placement:
+        """The caller's own copy."""
+        text, copy = self.read(pid, "cgroup"), Placement()
+        vars(copy).update(vars(self._placements.get(text) or self._placements.setdefault(text, parse_cgroups(text))))
+        return copy
 
     def name(self, uid: int) -> str:
         return user_names({uid}, self._deadline)[uid]

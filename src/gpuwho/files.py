@@ -1,16 +1,16 @@
 """Opening and replacing files in folders where someone else may have planted a link or a FIFO."""
 
 import errno
-import os
+import posix
 import stat
 
 
-def open_regular(path: str, flags: int = os.O_RDONLY, mode: int = 0o644) -> tuple[int, os.stat_result]:
+def open_regular(path: str, flags: int = posix.O_RDONLY, mode: int = 0o644) -> tuple[int, posix.stat_result]:
     """A descriptor and its status. Refuses anything but a plain file with one name, and never blocks."""
-    descriptor = os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY, mode)
-    status = os.fstat(descriptor)
+    descriptor = posix.open(path, flags | posix.O_NOFOLLOW | posix.O_NONBLOCK | posix.O_NOCTTY, mode)
+    status = posix.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
-        os.close(descriptor)
+        posix.close(descriptor)
         raise OSError(errno.EINVAL, "not a plain file with a single name", path)
     return descriptor, status
 
@@ -22,15 +22,15 @@ def read_trusted(path: str, size_limit: int, also_trusted_uid: int = 0) -> bytes
     except OSError:
         return None
     try:
-        trusted = status.st_uid in (0, os.geteuid(), also_trusted_uid) and not status.st_mode & 0o022
-        return os.read(descriptor, status.st_size) if trusted and status.st_size <= size_limit else None
+        trusted = status.st_uid in (0, posix.geteuid(), also_trusted_uid) and not status.st_mode & 0o022
+        return posix.read(descriptor, status.st_size) if trusted and status.st_size <= size_limit else None
     finally:
-        os.close(descriptor)
+        posix.close(descriptor)
 
 
 def remove(path: str) -> None:
     try:
-        os.unlink(path)
+        posix.unlink(path)
     except FileNotFoundError:
         pass
 
@@ -38,48 +38,55 @@ def remove(path: str) -> None:
 def write_all(descriptor: int, content: bytes) -> None:
     rest = memoryview(content)
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        rest = rest[posix.write(descriptor, rest) :]
 
 
 def replace(path: str, content: bytes, mode: int = 0o644, durable: bool = False, draft: str | None = None) -> None:
     """Readers see the old content or the new. Writers that do not take turns each need their own `draft`."""
     draft = draft or f"{path}.new"
     remove(draft)
-    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    descriptor = posix.open(draft, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
     try:
         write_all(descriptor, content)
-        os.fchmod(descriptor, mode)
+        posix.fchmod(descriptor, mode)
         if durable:
-            os.fsync(descriptor)
-        os.replace(draft, path)
+            posix.fsync(descriptor)
+        posix.replace(draft, path)
     except OSError as error:
         remove(draft)
         raise OSError(error.errno, error.strerror, path) from None
     finally:
-        os.close(descriptor)
+        posix.close(descriptor)
 
 
 def sync_folder(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    descriptor = posix.open(path, posix.O_RDONLY | posix.O_DIRECTORY)
     try:
-        os.fsync(descriptor)
+        posix.fsync(descriptor)
     finally:
-        os.close(descriptor)
+        posix.close(descriptor)
+
+
+def is_folder(path: str) -> bool:
+    try:
+        return stat.S_ISDIR(posix.stat(path).st_mode)
+    except OSError:
+        return False
 
 
 def make_folder(path: str, mode: int = 0o755) -> None:
     """Create it and its parents whatever the umask. One that exists is left as it is."""
-    if os.path.isdir(path):
+    if is_folder(path):
         return
-    make_folder(os.path.dirname(os.path.abspath(path)))
+    make_folder(path.rstrip("/").rpartition("/")[0] or ".")
     try:
-        os.mkdir(path, mode)
+        posix.mkdir(path, mode)
     except FileExistsError:
-        if not os.path.isdir(path):
-            raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path) from None
+        if not is_folder(path):
+            raise NotADirectoryError(errno.ENOTDIR, posix.strerror(errno.ENOTDIR), path) from None
         return
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    descriptor = posix.open(path, posix.O_RDONLY | posix.O_DIRECTORY | posix.O_NOFOLLOW)
     try:
-        os.fchmod(descriptor, mode)
+        posix.fchmod(descriptor, mode)
     finally:
-        os.close(descriptor)
+        posix.close(descriptor)

@@ -1,23 +1,34 @@
-"""Where things are on disk. An empty variable counts as unset."""
+"""Where things are on disk."""
 
-import os
+import posix
+import sys
+
+
+def variable(name: str) -> str | None:
+    """An environment variable; an empty one counts as unset. `os.environ` keeps this dictionary current."""
+    value = posix.environ.get(name.encode())
+    return value.decode(sys.getfilesystemencoding(), "surrogateescape") if value else None
+
+
+def encoded(path: str) -> bytes:
+    return path.encode(sys.getfilesystemencoding(), "surrogateescape")
 
 
 def settings_file() -> str:
-    return os.environ.get("GPUWHO_CONFIG") or "/etc/gpuwho/gpuwho.toml"
+    return variable("GPUWHO_CONFIG") or "/etc/gpuwho/gpuwho.toml"
 
 
 def ignore_file() -> str:
-    return os.environ.get("GPUWHO_IGNORE_FILE") or "/etc/gpuwho/ignore.conf"
+    return variable("GPUWHO_IGNORE_FILE") or "/etc/gpuwho/ignore.conf"
 
 
 def state_dir() -> str:
-    return os.environ.get("GPUWHO_STATE_DIR") or "/var/lib/gpuwho"
+    return variable("GPUWHO_STATE_DIR") or "/var/lib/gpuwho"
 
 
 def runtime_dir() -> str:
-    return os.environ.get("GPUWHO_RUNTIME_DIR") or "/run/gpuwho"
+    return variable("GPUWHO_RUNTIME_DIR") or "/run/gpuwho"
 
 
 def proc_root() -> str:
-    return os.environ.get("GPUWHO_PROC_ROOT") or "/proc"
+    return variable("GPUWHO_PROC_ROOT") or "/proc"

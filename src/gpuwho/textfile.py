@@ -1,6 +1,6 @@
 """Small files that people edit: rules and settings."""
 
-import os
+import posix
 
 from gpuwho.errors import InputError
 
@@ -10,7 +10,7 @@ SIZE_LIMIT = 1 << 20
 def fingerprint(path: str) -> tuple[int, ...] | None:
     """A value that changes whenever the file does. None: there is no such file."""
     try:
-        status = os.stat(path)
+        status = posix.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:

@@ -91,4 +91,15 @@ def test_the_hot_forms_import_nothing_heavy(server, arguments):
     ours = server.run(*arguments).stderr
     imported = {line.rpartition("|")[2].strip() for line in ours.splitlines()}
     assert "gpuwho._native" in imported
-    assert not imported & {"re", "argparse", "json", "orjson", "typing", "enum", "tomllib", "tomli", "collections"}
+    assert not imported & {
+        "os",
+        "re",
+        "argparse",
+        "json",
+        "orjson",
+        "typing",
+        "enum",
+        "tomllib",
+        "tomli",
+        "collections",
+    }

@@ -77,7 +77,7 @@ def test_a_bad_argument_is_an_input_error(server, in_process, keywords):
 def test_wait_returns_the_free_gpus_or_times_out(server, in_process):
     server.play("gpu", "gpu", holds(server.job()))
     assert [gpu.index for gpu in gpuwho.wait(any=True)] == [1]
-    assert gpuwho.snapshot().gpus[0].procs
+    assert all(gpuwho.snapshot().gpus[0].procs for _ in range(2))
     descriptors = len(os.listdir("/proc/self/fd"))
     with pytest.raises(gpuwho.WaitTimeout, match="GPU 0 is busy"):
         gpuwho.wait(timeout=0.05)

@@ -1,6 +1,7 @@
 """The command line: arguments in, text out. The only package that prints or exits."""
 
-import os
+import gc
+import posix
 import sys
 
 from gpuwho.cli.options import Options, parse_hot_form
@@ -12,6 +13,7 @@ _STARTS_DRIVER_EARLY = ("snapshot", "wait")
 def parse(arguments: list[str]) -> Options:
     options = parse_hot_form(arguments)
     if options is None:
+        gc.enable()
         from gpuwho.cli.parser import parse_arguments
 
         options = parse_arguments(arguments)
@@ -46,9 +48,11 @@ def _explain(error: BaseException) -> int:
 
 
 def main() -> None:
+    # The hot forms make next to no garbage.
+    gc.disable()
     try:
         exit_code = dispatch(parse(sys.argv[1:]))
     except (Exception, KeyboardInterrupt) as error:
         exit_code = _explain(error)
     # Nothing is buffered, and an orderly exit would wait on a driver that may have hung.
-    os._exit(exit_code)
+    posix._exit(exit_code)

@@ -1,9 +1,10 @@
 """Writing to stdout and stderr: unbuffered, so that a full disk or a closed pipe is noticed at once."""
 
-import os
+import posix
 import sys
 
 from gpuwho.errors import GpuwhoError
+from gpuwho.places import variable
 from gpuwho.text import inert
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
@@ -13,7 +14,7 @@ def _write_all(descriptor: int, text: str) -> None:
     data = memoryview(text.encode(getattr(sys.__stdout__, "encoding", "utf-8"), "replace"))
     while data:
         try:
-            data = data[os.write(descriptor, data) :]
+            data = data[posix.write(descriptor, data) :]
         except BlockingIOError:
             from select import select
 
@@ -56,13 +57,13 @@ def warn(message: str) -> None:
 
 def is_screen(descriptor: int = 1) -> bool:
     """Whether this is a terminal that understands escape sequences."""
-    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+    return posix.isatty(descriptor) and variable("TERM") != "dumb"
 
 
 def size() -> tuple[int, int] | None:
     """The columns and lines of stdout, if it is a terminal."""
     try:
-        columns, lines = os.get_terminal_size(1)
+        columns, lines = posix.get_terminal_size(1)
     except OSError:
         return None
     return columns or 80, lines or 24
@@ -72,7 +73,7 @@ class Style:
     """How stdout is to look: with colour or without, and how wide."""
 
     def __init__(self, no_color: bool) -> None:
-        self.color = not no_color and not os.environ.get("NO_COLOR") and is_screen()
+        self.color = not no_color and not variable("NO_COLOR") and is_screen()
         measured = size()
         self.columns = measured[0] if measured else None
 

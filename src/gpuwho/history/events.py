@@ -42,4 +42,4 @@ def end_event(stay: Stay, now: float, record: AccountingRecord | None = None) ->
     source = "acct" if record else "sampled" if stay.sampled else "tick"
     identity = _known(src=source, id=stay.id, t0=stay.t0, step_s=step_s or None, uuid=stay.uuid)
     # Never in an earlier month than its start or its usage, even if the clock went back.
-    return _head("end", max(now, stay.t0, stay.latest), stay) | outcome | identity | stay.who.to_line()
+    return _head("end", max(now, stay.t0, stay.latest, stay.seen), stay) | outcome | identity | stay.who.to_line()

@@ -1,9 +1,9 @@
 """When this machine booted, which is what /proc counts start times from."""
 
-import os
+import posix
 import time
 
-TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+TICKS_PER_S = posix.sysconf("SC_CLK_TCK")
 
 
 def read_boot_id(proc_root: str) -> str | None:

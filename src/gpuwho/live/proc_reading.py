@@ -3,8 +3,6 @@
 Reading a command line waits for that process's memory lock, which a hung driver or file system can hold for ever.
 """
 
-import os
-
 from gpuwho._native import ProcessFacts, ProcessReader
 
 _STALL_S = 0.25
@@ -13,8 +11,8 @@ _STALL_S = 0.25
 class ProcReader:
     """Safe to share between threads: each batch has a native reader to itself."""
 
-    def __init__(self, root: str) -> None:
-        self._root = os.fsencode(root)
+    def __init__(self, root: bytes) -> None:
+        self._root = root
         self._idle: list[ProcessReader] = []
         self._stuck: dict[int, tuple[ProcessReader, int]] = {}
 

@@ -1,8 +1,9 @@
 """What is remembered of the processes on the GPUs, between one snapshot and the next."""
 
-import os
+import posix
 from time import monotonic
 
+from gpuwho import files, places
 from gpuwho._native import Lifelines, read_start_ticks
 from gpuwho.errors import InputError
 from gpuwho.live.boot import TICKS_PER_S, BootClock
@@ -51,10 +52,10 @@ class ProcessTable:
 
     def __init__(self, root: str, settings: Settings) -> None:
         self.root, self.settings = root, settings
-        if not os.path.isdir(root):
+        if not files.is_folder(root):
             raise InputError(f"{root} is not a directory: GPUWHO_PROC_ROOT must name a mounted /proc")
-        self._root = os.fsencode(root)
-        self._reader = ProcReader(root)
+        self._root = places.encoded(root)
+        self._reader = ProcReader(self._root)
         self._clock = BootClock(root)
         self._state: tuple[dict[int, Record], float, Lifelines] = ({}, 0.0, Lifelines({}))
 
@@ -78,7 +79,8 @@ class ProcessTable:
         self._forget_reused(records, list(records.keys() - lifelines.pids if unchanged else records))
         unread = list(pids - records.keys())
         self._read(records, unread, deadline)
-        if self._root == b"/proc" and (unread or not unchanged):
+        # They repay their cost only from the second snapshot on.
+        if self._root == b"/proc" and known and (unread or not unchanged or not lifelines.pids):
             lifelines = Lifelines({pid: record.start_ticks for pid, record in records.items() if record.start_ticks})
         self._state = records, fresh_until, lifelines
         return records
@@ -121,7 +123,7 @@ class ProcessTable:
 
 _tables: dict[str, ProcessTable] = {}
 # A child that goes on to close every descriptor must find none of ours among them.
-os.register_at_fork(after_in_child=_tables.clear)
+posix.register_at_fork(after_in_child=_tables.clear)
 
 
 def table_for(root: str, settings: Settings) -> ProcessTable:

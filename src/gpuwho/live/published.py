@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix
 import time
 
 from gpuwho import files, places
@@ -64,7 +64,7 @@ def read_summary() -> dict[str, str] | None:
     """The published summary, if it is current."""
     folder = places.runtime_dir()
     try:
-        content = files.read_trusted(f"{folder}/{SUMMARY_NAME}", 65536, os.stat(folder).st_uid)
+        content = files.read_trusted(f"{folder}/{SUMMARY_NAME}", 65536, posix.stat(folder).st_uid)
     except OSError:
         return None
     words = (content or b"").decode(errors="replace").split()

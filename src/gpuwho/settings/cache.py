@@ -1,7 +1,7 @@
 """Parsed settings, kept beside the text they came from, because importing a TOML parser takes 19 ms."""
 
 import marshal
-import os
+import posix
 import stat
 
 from gpuwho import __version__, files, places
@@ -10,8 +10,8 @@ _SIZE_LIMIT = 4 << 20
 
 
 def _paths() -> tuple[str, str]:
-    own_dir = os.environ.get("XDG_RUNTIME_DIR") or os.environ.get("TMPDIR") or "/tmp"
-    return f"{places.runtime_dir()}/settings.cache", f"{own_dir}/gpuwho-settings-{os.geteuid()}.cache"
+    own_dir = places.variable("XDG_RUNTIME_DIR") or places.variable("TMPDIR") or "/tmp"
+    return f"{places.runtime_dir()}/settings.cache", f"{own_dir}/gpuwho-settings-{posix.geteuid()}.cache"
 
 
 def read(text: str) -> dict[str, object] | None:
@@ -33,8 +33,8 @@ def write(text: str, values: dict[str, object], settings_path: str) -> None:
     for path in _paths():
         try:
             # No more readable than the settings themselves.
-            mode = 0o644 if os.stat(settings_path).st_mode & stat.S_IROTH else 0o600
-            files.replace(path, content, mode, draft=f"{path}.{os.urandom(6).hex()}")
+            mode = 0o644 if posix.stat(settings_path).st_mode & stat.S_IROTH else 0o600
+            files.replace(path, content, mode, draft=f"{path}.{posix.urandom(6).hex()}")
         except OSError:
             continue
         return

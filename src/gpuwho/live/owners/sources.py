@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
+import posix
 
 from gpuwho._native import ProcessFacts, read_lineage
 from gpuwho.live.names import user_names
 from gpuwho.live.owners.cgroups import Placement, parse_cgroups
+from gpuwho.places import encoded
 from gpuwho.units import is_digits
 
 TYPE_CHECKING = False
@@ -29,12 +30,12 @@ def read_head(path: str) -> str:
     """The start of a file; nothing if it cannot be read."""
     content = b""
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK)
         try:
-            while len(content) < _READ_LIMIT and (piece := os.read(descriptor, 16384)):
+            while len(content) < _READ_LIMIT and (piece := posix.read(descriptor, 16384)):
                 content += piece
         finally:
-            os.close(descriptor)
+            posix.close(descriptor)
     except OSError:
         pass
     return content.decode(errors="replace")
@@ -71,7 +72,7 @@ class Sources:
         for _ in range(_ANCESTOR_LIMIT):
             pid = facts.parent_pid
             if pid not in self._ancestors:
-                self._ancestors[pid] = read_lineage(os.fsencode(self._root), pid) if 1 < pid < 1 << 32 else None
+                self._ancestors[pid] = read_lineage(encoded(self._root), pid) if 1 < pid < 1 << 32 else None
             parent = self._ancestors[pid]
             # A parent younger than its child has taken over the pid of the real one.
             if parent is None or parent.start_ticks > facts.start_ticks:

@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc' -not -path '*.egg-info/*')
 
-.PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check leak-check clean
+.PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check queue-stress leak-check clean
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
 run: $(VENV)/.installed
@@ -40,6 +40,9 @@ bench-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
 
 kill-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.kill_check
+
+queue-stress: $(VENV)/.installed $(VENV)/.group-test
+	$(BIN)/python -m bench.queue_stress
 
 leak-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.leak_check

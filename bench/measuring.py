@@ -96,17 +96,17 @@ def read_with_pynvml_and_psutil():
     return gpus
 
 
+def cpu_s(pid):
+    # The process's CPU-time clock counts nanoseconds, and threads that have ended.
+    return time.clock_gettime((~pid << 3) | 2)
+
+
 def resident_cost(process, seconds):
     """Percent of a core and MB, over a stretch that begins once it has started up."""
-
-    def cpu_s():
-        # The process's CPU-time clock counts nanoseconds, and threads that have ended.
-        return time.clock_gettime((~process.pid << 3) | 2)
-
     time.sleep(2)
-    before = cpu_s()
+    before = cpu_s(process.pid)
     time.sleep(seconds)
-    return 100 * (cpu_s() - before) / seconds, resident_mb(process.pid)
+    return 100 * (cpu_s(process.pid) - before) / seconds, resident_mb(process.pid)
 
 
 def time_and_peak(server, *command):

@@ -321,3 +321,19 @@ def read_start_ticks(bytes root not None, list pids not None):
 def fnmatch(bytes pattern not None, bytes text not None):
     """libc's fnmatch with no flags, which differs from Python's in escapes and classes."""
     return core.fnmatch(pattern, text, 0) == 0
+
+
+def take_life_lock(int descriptor):
+    return core.life_lock_take(descriptor)
+
+
+def life_lock_is_held(int descriptor):
+    return core.life_lock_is_held(descriptor)
+
+
+def unread_bytes(int descriptor):
+    return core.unread_bytes(descriptor)
+
+
+def adopt_orphans():
+    return core.adopt_orphans()

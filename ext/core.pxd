@@ -112,3 +112,10 @@ cdef extern from "lifelines.h" nogil:
     bint lifelines_add(lifelines *, unsigned int pid, uint64_t start_ticks)
     bint lifelines_hold(lifelines *)
     void lifelines_close(lifelines *)
+
+
+cdef extern from "tickets.h" nogil:
+    bint life_lock_take(int descriptor)
+    bint life_lock_is_held(int descriptor)
+    int unread_bytes(int descriptor)
+    bint adopt_orphans()

@@ -11,10 +11,12 @@ __all__ = [
     "Gpu",
     "GpuwhoError",
     "InputError",
+    "Lease",
     "Process",
     "Snapshot",
     "WaitTimeout",
     "snapshot",
+    "turn",
     "wait",
 ]
 
@@ -22,12 +24,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuwho.errors import DriverError, DriverTimeout, GpuwhoError, InputError, WaitTimeout
     from gpuwho.live.api import snapshot, wait
-    from gpuwho.live.model import Gpu, Process, Snapshot
+    from gpuwho.live.model import Gpu, Lease, Process, Snapshot
+    from gpuwho.queue.turning import turn
 else:
     # Each name is imported on first use, because every command pays for what this file imports.
     _HOMES = {
         "gpuwho.errors": ("DriverError", "DriverTimeout", "GpuwhoError", "InputError", "WaitTimeout"),
-        "gpuwho.live.model": ("Gpu", "Process", "Snapshot"),
+        "gpuwho.live.model": ("Gpu", "Lease", "Process", "Snapshot"),
+        "gpuwho.queue.turning": ("turn",),
         "gpuwho.live.api": ("snapshot", "wait"),
     }
 

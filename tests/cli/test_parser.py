@@ -36,6 +36,37 @@ def test_the_shortcut_agrees_with_argparse(chosen):
     assert values(quick) == values(parse_arguments(arguments))
 
 
+RUN_FLAGS = [
+    "--vram",
+    "--mem-max",
+    "--vram-max",
+    "--timeout",
+    "--budget",
+    "--stall",
+    "--as",
+    "--class",
+    "--gpu",
+    "--gpus",
+]
+RUN_VALUES = ["1", "0", "2G", "30m", "bench", "help", "", "-1", "--"]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(RUN_FLAGS), st.sampled_from(["1", "2", "3", *RUN_VALUES])), max_size=3),
+    st.lists(st.sampled_from(["true", "--", "--gpus", "help", "-h"]), max_size=3),
+)
+def test_the_shortcut_for_run_agrees_with_argparse(flags, command):
+    arguments = ["run", *(word for pair in flags for word in pair), "--", *command]
+    quick = parse_hot_form(arguments)
+    assume(quick)
+    assert values(quick) == values(parse_arguments(arguments))
+
+
+@pytest.mark.parametrize("arguments", [["status"], ["status", "--json"], ["turn"]])
+def test_the_other_shortcuts_agree_with_argparse(arguments):
+    assert values(parse_hot_form(arguments)) == values(parse_arguments(arguments))
+
+
 def test_every_flag_has_its_default_in_options():
     parser = build_parser()
     for command in (parser, *parser.commands.values()):

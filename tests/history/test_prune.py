@@ -100,6 +100,7 @@ def test_a_job_that_ran_past_a_pruned_month_keeps_its_owner(server):
     for keep in ("3", "2"):
         server.output("prune", "--keep", keep, "-y")
         assert server.rows("--day", "--until", "2020-05-05")["bo"]["gpu_hours"] == 24
+    assert " bo " in server.output("events")
     server.output("prune", "--keep", "1", "-y")
     assert list(server.rows("--all")) == ["alice"]
     assert not (server.state_dir / "carried.jsonl").exists()

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from gpuwho.history.groups import command_name
 from tests.support.logs import DAY, HOUR, T0, append, end, job, start, write_state
 
 OCTOBER = 1_790_812_800
@@ -141,6 +142,7 @@ def test_a_log_reads_the_same_however_it_was_saved(server, resave, suffix):
         json.dumps(start(T0, pid=[7])),
         json.dumps(start(10**18)),
         json.dumps(end(T0, pid=9, dur_s="long")),
+        json.dumps(end(T0, pid=9, dur_s="")),
         pytest.param("[" * 5000, id="deep"),
         pytest.param("x" * (9 << 20), id="long"),
     ],
@@ -197,6 +199,20 @@ def test_groupings_and_the_user_filter(server):
     assert server.output("report", "--all", "--by-job") == server.output("report", "--all", "--by", "job")
 
 
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("python -W ignore -m vllm.serve --config conf.py", "python vllm.serve"),
+        ("bash -euo pipefail run.sh", "bash run.sh"),
+        ("torchrun --nproc-per-node 4 train.py", "torchrun train.py"),
+        ("python -c print(1)", "python"),
+        ("/opt/bin/ollama serve", "ollama"),
+    ],
+)
+def test_a_command_is_named_by_its_script(command, name):
+    assert command_name(command) == name
+
+
 def test_a_day_on_which_the_clocks_change_has_25_hours(server):
     server.variables["TZ"] = "CET-1CEST,M3.5.0,M10.5.0/3"
     append(server.state_dir, *job(OCTOBER, 30 * 24))
@@ -210,7 +226,8 @@ def test_a_day_on_which_the_clocks_change_has_25_hours(server):
 
 def test_a_guessed_owner_is_marked(server):
     append(server.state_dir, start(T0, user="root", owner="bo", guess=True), end(T0 + HOUR))
-    assert figures(server, keys=("guessed_hours",)) == {"bo": (1,)}
+    append(server.state_dir, start(T0, 2, guess=False), end(T0 + HOUR, 2))
+    assert figures(server, keys=("guessed_hours",)) == {"bo": (1,), "alice": (0,)}
     assert "bo?" in server.output("report", "--all")
     assert "bo?" in server.output("events")
 

@@ -10,6 +10,7 @@ import pytest
 
 from gpuwho.demo import SIMULATED_DRIVER
 from tests.support.fake_proc import FakeProc
+from tests.support.queueing import Queue, install_for_everyone
 from tests.support.screen import Screen
 from tests.support.server import Server
 
@@ -38,6 +39,29 @@ def in_process(server, monkeypatch):
     for name, value in server.variables.items():
         monkeypatch.setenv(name, value)
     ctypes.CDLL(SIMULATED_DRIVER)
+
+
+@pytest.fixture(scope="session")
+def public_install():
+    with tempfile.TemporaryDirectory(prefix="gpuwho-test-") as folder:
+        yield install_for_everyone(Path(folder))
+
+
+@pytest.fixture
+def queue(server):
+    queue = Queue(server)
+    yield queue
+    queue.close()
+
+
+@pytest.fixture
+def shared_queue(server, queue, public_install):
+    """A queue that root has set up, and a gpuwho that any uid can run."""
+    server.command = str(public_install / "bin/gpuwho")
+    if "LD_LIBRARY_PATH" in server.variables:
+        server.variables["LD_LIBRARY_PATH"] = str(next(public_install.glob("lib/*/site-packages/gpuwho/demo")))
+    server.output("run", "--", "true", umask=0o077)
+    return queue
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 from gpuwho.cli.options import Options, parse_hot_form
 
 # Starting the driver takes as long as starting Python, so these commands begin it before their imports.
-_STARTS_DRIVER_EARLY = ("snapshot", "wait")
+_STARTS_DRIVER_EARLY = ("snapshot", "wait", "run", "status")
 
 
 def parse(arguments: list[str]) -> Options:

@@ -33,6 +33,10 @@ def main(options: Options) -> int:
             from gpuwho.demo.past import write_history
 
             write_history(server.state_dir, time.time())
+        if inner.command in ("status", "stats"):
+            from gpuwho.demo.queueing import write_diary
+
+            write_diary(server.state_dir, time.time())
         if inner.command == "events" and inner.follow:
             _collect_in_background(server.state_dir)
         return dispatch(inner)

@@ -33,8 +33,9 @@ def _as_text(event: Line, who: Line) -> str:
     if event["ev"] == "end":
         util, peak_mib = event.get("avg_util"), event.get("max_mem_mb")
         words.append(f"after {format_clock(event['dur_s'])}" if event.get("dur_s") is not None else "")
-        words.append(f"util {util}%" if isinstance(util, (int, float)) else "")
-        words.append(f"peak {format_size(peak_mib * MIB)}" if isinstance(peak_mib, (int, float)) else "")
+        words.append(f"util {util}%" if isinstance(util, (int, float)) and 0 <= util <= 100 else "")
+        has_peak = isinstance(peak_mib, (int, float)) and 0 <= peak_mib < 1e12
+        words.append(f"peak {format_size(event['max_mem_mb'] * MIB)}" if has_peak else "")
     return inert("  ".join(filter(None, [*words, str(who.get("cmd") or "")])))
 
 

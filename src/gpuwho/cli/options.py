@@ -46,11 +46,53 @@ class Options:
     format = "{free}/{total} free"
     init: str | None = None
 
+    gpus: int | None = None
+    vram: int | None = None
+    label: str | None = None
+    job_class = "normal"
+    budget: float | None = None
+    stall: float | None = None
+    mem_max: int | None = None
+    vram_max: int | None = None
+    work_ms: float | None = None
+    longest_ms: float | None = None
+    days = 7
+    pace = False
+    job_id = ""
+
     words: list[str] | None = None
     simulated = False
 
 
 _SWITCHES = {"--json": "json", "--no-color": "no_color", "--no-ignore": "no_ignore"}
+
+
+def _parse_run(flags: list[str], command: list[str]) -> Options | None:
+    """Hundreds of these may be waiting at once, and argparse would add a fifth to the memory of each."""
+    from gpuwho.live.leases import CLASSES
+    from gpuwho.units import is_digits, parse_seconds, parse_size
+
+    options = Options()
+    options.command, options.words = "run", command
+    for flag, value in zip(flags[::2], [*flags[1::2], "-"], strict=False):
+        try:
+            if value.startswith("-"):
+                return None
+            if flag in ("--vram", "--mem-max", "--vram-max"):
+                setattr(options, flag[2:].replace("-", "_"), parse_size(value))
+            elif flag in ("--timeout", "--budget", "--stall"):
+                setattr(options, flag[2:], parse_seconds(value))
+            elif flag == "--as" or (flag == "--class" and value in CLASSES):
+                setattr(options, "label" if flag == "--as" else "job_class", value)
+            elif flag == "--gpu" and is_digits(value):
+                options.gpu = [*(options.gpu or ()), int(value)]
+            elif flag == "--gpus" and is_digits(value) and int(value):
+                options.gpus = int(value)
+            else:
+                return None
+        except ValueError:
+            return None
+    return options
 
 
 def parse_hot_form(arguments: list[str]) -> Options | None:
@@ -62,6 +104,11 @@ def parse_hot_form(arguments: list[str]) -> Options | None:
             options.format = arguments[2]
             return options
         return options if len(arguments) == 1 else None
+    if arguments in (["status"], ["status", "--json"], ["turn"]):
+        options.command, options.json = arguments[0], len(arguments) > 1
+        return options
+    if arguments[:1] == ["run"] and "--" in arguments:
+        return _parse_run(arguments[1 : arguments.index("--")], arguments[arguments.index("--") + 1 :])
     words = iter(arguments)
     for word in words:
         if word in _SWITCHES:

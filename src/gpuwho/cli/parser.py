@@ -20,7 +20,7 @@ _EPILOG = """\
 SIZE is a number with K, M, G or T, in powers of 1024; a bare number is MiB.
 S is seconds, or a number with s, m, h, d or w.
 WHEN is now, an age such as 7d, a local YYYY-MM-DD[ HH:MM[:SS]] with an optional Z or +HH:MM, or @EPOCH.
-The exit code is 0 when done, 1 on any error, and 2 when wait timed out.
+The exit code is 0 when done, 1 on any error, and 2 when wait timed out; run has its own.
 """
 
 _MANUAL_SECTIONS = {
@@ -152,6 +152,45 @@ def _define_setup(parser: Parser) -> None:
     parser.add_argument("--quiet", action="store_true", help="print failures only")
 
 
+def _define_run(parser: Parser) -> None:
+    parser.epilog = (
+        "It exits as the command did; 124: stopped or timed out, 125: our own error, 126 and 127: as a shell."
+    )
+    flag = parser.add_argument
+    flag("--gpus", type=values.positive_count, metavar="N", help="this many GPUs, all at once (default: 1)")
+    _add_gpu_flag(parser, "use this GPU; with --gpus, choose among these")
+    flag("--vram", type=values.size, metavar="SIZE", help="the memory that it needs on each GPU")
+    flag("--as", dest="label", metavar="LABEL", help="the name that it takes turns under (default: the user's)")
+    classes = ("interactive", "normal", "bench", "background")
+    flag("--class", dest="job_class", choices=classes, help="how urgent it is (default: normal)")
+    flag("-t", "--timeout", type=values.seconds, metavar="S", help="give up waiting after this long")
+    flag("--budget", type=values.seconds, metavar="S", help="show it as over after this long; stop it at twice")
+    flag("--stall", type=values.seconds, metavar="S", help="stop it after this long with no GPU work and no turn")
+    flag("--mem-max", type=values.size, metavar="SIZE", help="stop it above this much host memory")
+    flag("--vram-max", type=values.size, metavar="SIZE", help="stop it above this much memory on a GPU")
+    flag("words", nargs="*", metavar="-- COMMAND", help="the command and its arguments")
+
+
+def _define_turn(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("--work-ms", type=values.milliseconds, metavar="N", help="the GPU work since the last turn")
+    flag("--longest-ms", type=values.milliseconds, metavar="N", help="the longest single submission in it")
+
+
+def _define_status(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+
+
+def _define_stats(parser: Parser) -> None:
+    parser.add_argument("--days", type=values.days, metavar="N", help="today and the days before it (default: 7)")
+    parser.add_argument("--pace", action="store_true", help="show how often each label takes turns")
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+
+
+def _define_cancel(parser: Parser) -> None:
+    parser.add_argument("job_id", metavar="ID", help="as `gpuwho status` shows it")
+
+
 def _define_demo(parser: Parser) -> None:
     parser.add_argument("words", nargs="*", metavar="COMMAND", help="a gpuwho command and its flags")
 
@@ -164,6 +203,13 @@ _COMMANDS = {
     "events": ("list the recorded starts and ends of jobs", _define_events),
     "prune": ("delete old months of history", _define_prune),
     "setup": ("turn the driver's accounting mode on; needs root", _define_setup),
+    "run": ("wait for a turn on the GPUs, then run a command", _define_run),
+    "turn": ("inside a job: lend its lane if someone should go first", _define_turn),
+    "status": ("show the queue, and why each job waits", _define_status),
+    "stats": ("show how the queue shared the cards", _define_stats),
+    "cancel": ("stop a job of the queue, or take it out", _define_cancel),
+    "pause": ("start no new jobs; needs root or the queue's admin group", lambda _: None),
+    "resume": ("end a pause", lambda _: None),
     "demo": ("run a command against a simulated server; needs no driver", _define_demo),
 }
 
@@ -207,6 +253,8 @@ def parse_arguments(arguments: list[str]) -> Options:
     rest = list(arguments)
     while (position := _first_word(parser, rest)) is not None:
         word = rest[position]
+        if options.command == "run" and rest != ["help"]:
+            break
         if word == "help":
             rest = [*rest[:position], *rest[position + 1 :], "--help"]
         elif parser is top and word in _COMMANDS:
@@ -218,5 +266,15 @@ def parse_arguments(arguments: list[str]) -> Options:
             top.error(f"unknown command {word!r}; the commands are {', '.join(_COMMANDS)}")
         else:
             break
-    vars(options).update({name: value for name, value in vars(parser.parse_args(rest)).items() if value is not None})
+    if options.command == "run":
+        # All from the first word that is no flag is the command's, whatever it looks like.
+        position = position if position is not None else rest.index("--") if "--" in rest else len(rest)
+        rest, options.words = rest[:position], rest[position + (rest[position : position + 1] == ["--"]) :]
+    try:
+        given = vars(parser.parse_args(rest))
+    except InputError as error:
+        # Any other code could be taken for the command's own.
+        error.exit_code = 125 if options.command == "run" else 1
+        raise
+    vars(options).update({name: value for name, value in given.items() if value is not None and name != "words"})
     return options

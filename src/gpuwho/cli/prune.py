@@ -10,9 +10,10 @@ from gpuwho.cli.progress import Progress
 from gpuwho.cli.terminal import write, write_stderr
 from gpuwho.errors import InputError
 from gpuwho.history import pruning
-from gpuwho.history.months import MonthFile, list_files
+from gpuwho.history.months import MonthFile, list_prunable
 from gpuwho.history.usage import by_month
 from gpuwho.history.when import parse_age, parse_when
+from gpuwho.live.shared_folders import SPOOL
 from gpuwho.units import format_file_size
 
 
@@ -24,10 +25,15 @@ def _choose(options: Options, state_dir: str, now: float) -> list[MonthFile]:
                 f"--older-than {options.older_than} is less than a day (m is minutes); for six months, write --keep 6"
             )
         cutoff = parse_when(options.older_than, now)
-        return pruning.older_than(list_files(state_dir), cutoff, now)
+        return pruning.older_than(list_prunable(state_dir), cutoff, now)
     if options.keep is not None:
-        return pruning.all_but_newest(list_files(state_dir), options.keep, now)
-    return list_files(state_dir)
+        return pruning.all_but_newest(list_prunable(state_dir), options.keep, now)
+    return list_prunable(state_dir)
+
+
+def _names(files: list[MonthFile]) -> str:
+    names = [os.path.basename(file.path) for file in files if file.kind != SPOOL]
+    return " ".join(names + [f"({len(files) - len(names)} in the spool)"] * (len(names) < len(files)))
 
 
 def _confirmed(question: str) -> bool:
@@ -47,7 +53,7 @@ def main(options: Options) -> int:
     for month, files in months:
         size_bytes = sum(file.size() for file in files)
         total_bytes += size_bytes
-        write(f"{month}  {format_file_size(size_bytes):>7}  {' '.join(os.path.basename(f.path) for f in files)}\n")
+        write(f"{month}  {format_file_size(size_bytes):>7}  {_names(files)}\n")
 
     amount = f"{len(months)} month{'s' * (len(months) > 1)}, {format_file_size(total_bytes)}"
     if options.dry_run:

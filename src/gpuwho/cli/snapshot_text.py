@@ -15,6 +15,11 @@ def _gib(size_bytes: int | None) -> str:
     return "-" if size_bytes is None else f"{size_bytes / GIB:.1f}"
 
 
+def _leases(gpu: Gpu) -> str:
+    labels = [lease.user + f" ({lease.label})" * (lease.label != lease.user) for lease in gpu.leases]
+    return f"leased to {', '.join(labels)}" if labels else ""
+
+
 def _heading(gpu: Gpu, columns: int | None) -> list[Cell]:
     nearly_full = gpu.mem_used is not None and gpu.mem_total and gpu.mem_used > 0.9 * gpu.mem_total
     return [
@@ -23,7 +28,7 @@ def _heading(gpu: Gpu, columns: int | None) -> list[Cell]:
         (f"{_gib(gpu.mem_used)}/{_gib(gpu.mem_total)} GiB", RED if nearly_full else None),
         (f"{'-' if gpu.util is None else f'{gpu.util}%':>4}", None if gpu.util else DIM),
         (gpu.state, _STATE_COLORS[gpu.state]),
-        ("MIG" if gpu.mig else "", None),
+        ("MIG" if gpu.mig else _leases(gpu), None),
     ]
 
 
@@ -50,7 +55,7 @@ def _process_row(process: Process) -> list[Cell]:
 def _remark(gpu: Gpu, unattributed_limit_bytes: int) -> Cell | None:
     if gpu.state == "free":
         return "(idle)", DIM
-    if gpu.state == "unknown" or not gpu.procs:
+    if gpu.state == "unknown":
         return f"({gpu.reason})", _STATE_COLORS[gpu.state]
     if (gpu.mem_unattributed or 0) >= unattributed_limit_bytes:
         return f"({format_size(gpu.mem_unattributed)} unattributed)", YELLOW

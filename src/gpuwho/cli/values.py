@@ -49,6 +49,24 @@ def count(text: str) -> int:
     return int(text)
 
 
+def positive_count(text: str) -> int:
+    if not count(text):
+        raise ArgumentTypeError("it must be at least 1")
+    return int(text)
+
+
+def days(text: str) -> int:
+    if positive_count(text) > 3660:
+        raise ArgumentTypeError("the most is 3660")
+    return int(text)
+
+
+def milliseconds(text: str) -> float:
+    if not is_digits(text.replace(".", "", 1)):
+        raise ArgumentTypeError(f"{text!r} is not a number of milliseconds")
+    return float(text)
+
+
 def path(text: str) -> str:
     if not text:
         raise ArgumentTypeError("the path is empty")

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Callable
 
-from gpuwho import files, places
 from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line, Warn, meter
 from gpuwho.history.ledger import Ledger
@@ -19,6 +18,7 @@ from gpuwho.live import published
 from gpuwho.live.model import Snapshot
 from gpuwho.live.observer import Observer
 from gpuwho.live.privacy import keeps_arguments, program_name
+from gpuwho.live.shared_folders import create_runtime_folders
 
 # A single tick holds the resident's lock for an instant, to see whether it is taken.
 _RESIDENT_LOCK_PATIENCE_S = 0.5
@@ -48,9 +48,9 @@ class Collector:
         self._complaints: dict[str, str | None] = {}
         create_folders(state_dir)
         if os.geteuid() == 0:
-            # Only prompts need it, and history must not depend on them.
+            # History must not depend on the queue's folders.
             with contextlib.suppress(OSError):
-                files.make_folder(places.runtime_dir())
+                create_runtime_folders()
 
     def run_once(self) -> None:
         """Does nothing if another collector is at work. Raises DriverError once it has recorded the gap."""

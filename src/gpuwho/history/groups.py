@@ -24,10 +24,15 @@ def owner_of(who: Line) -> str:
 def command_name(command: str) -> str:
     """The program, and for an interpreter its script or module: `python` alone would say nothing."""
     program, *arguments = [word.rpartition("/")[2] for word in command.split()] or ["unknown"]
-    if program.rstrip("0123456789.") not in _INTERPRETERS or arguments[:1] == ["-c"]:
+    if program.rstrip("0123456789.") not in _INTERPRETERS:
         return program
-    scripts = [word for word in arguments if word.endswith(".py") and not word.startswith("-")]
-    return " ".join([program, *(scripts or [word for word in arguments if not word.startswith("-")])[:1]])
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if word == "-c":
+            break
+        is_flags_value = before in ("-W", "-X") or (before.startswith("-") and before.endswith("o"))
+        if not word.startswith("-") and not is_flags_value and not word.isdigit():
+            return f"{program} {word}"
+    return program
 
 
 def _job(who: Line) -> tuple[Any, ...]:

@@ -32,7 +32,8 @@ def end_time(end: Line) -> float:
 
 def _is_sound_end(event: Line) -> bool:
     get = event.get
-    moment, duration_s, begin, step_s = get("end") or 0, get("dur_s") or 0, get("t0", 0), get("step_s", 0)
+    moment, duration_s, begin, step_s = get("end"), get("dur_s"), get("t0", 0), get("step_s", 0)
+    moment, duration_s = 0 if moment is None else moment, 0 if duration_s is None else duration_s
     return (
         type(moment) is type(duration_s) is type(begin) is type(step_s) is int
         and 0 <= moment <= LATEST

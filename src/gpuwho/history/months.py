@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from gpuwho.errors import InputError
+from gpuwho.live.shared_folders import SPOOL, names_in
 from gpuwho.units import format_file_size
 
 EVENTS, USAGE = "events", "usage"
@@ -13,6 +14,7 @@ EVENTS, USAGE = "events", "usage"
 CARRIED_NAME = "carried.jsonl"
 
 _NAME = re.compile(r"(events|usage)-(\d{4}-(?:0[1-9]|1[0-2]))\.jsonl(\.gz)?", re.ASCII)
+_SPOOL_NAME = re.compile(r"[a-z]+-(\d{4}-\d\d)\.", re.ASCII)
 
 
 class MonthFile(NamedTuple):
@@ -24,7 +26,7 @@ class MonthFile(NamedTuple):
 
     def size(self) -> int:
         try:
-            return os.stat(self.path).st_size
+            return os.stat(self.path, follow_symlinks=self.kind != SPOOL).st_size
         except FileNotFoundError:
             return 0
 
@@ -45,6 +47,15 @@ def list_files(state_dir: str, kind: str | None = None) -> list[MonthFile]:
         raise InputError(f"{state_dir} does not exist: has `gpuwho collect` run yet? See also --state-dir") from None
     matches = [match for match in map(_NAME.fullmatch, names) if match and kind in (None, match[1])]
     return sorted(MonthFile(match[2], not match[3], match[1], f"{state_dir}/{match[0]}") for match in matches)
+
+
+def list_prunable(state_dir: str) -> list[MonthFile]:
+    """The monthly files, and what users keep in the spool for each month."""
+    spool = f"{state_dir}/{SPOOL}"
+    matches = filter(None, map(_SPOOL_NAME.match, names_in(spool)))
+    return sorted(
+        list_files(state_dir) + [MonthFile(match[1], True, SPOOL, f"{spool}/{match.string}") for match in matches]
+    )
 
 
 def log_size(state_dir: str) -> int:

@@ -1,5 +1,7 @@
 """Deleting whole months of history."""
 
+import contextlib
+
 import orjson
 
 from gpuwho import files
@@ -8,7 +10,7 @@ from gpuwho.history import Line, Warn
 from gpuwho.history.joining import Joiner, key_of
 from gpuwho.history.ledger import load_ledger
 from gpuwho.history.locks import WRITE_LOCK, Lock
-from gpuwho.history.months import CARRIED_NAME, EVENTS, MonthFile, list_files, month_of
+from gpuwho.history.months import CARRIED_NAME, EVENTS, MonthFile, list_files, list_prunable, month_of
 
 
 def all_but_newest(present: list[MonthFile], keep: int, now: float) -> list[MonthFile]:
@@ -59,9 +61,11 @@ def delete_months(state_dir: str, months: set[str], everything: bool, warn: Warn
         if carried:
             files.replace(path, b"".join(orjson.dumps(start) + b"\n" for start in carried), durable=True)
         # Oldest first, and a month's usage before its events: an interruption leaves a history that makes sense.
-        for file in sorted(list_files(state_dir), key=lambda file: (file.month, file.kind == EVENTS)):
-            if file.month in months:
-                files.remove(file.path)
+        for file in sorted(list_prunable(state_dir), key=lambda file: (file.month, file.kind == EVENTS)):
+            # A folder in the spool is some user's own, and no history of ours.
+            with contextlib.suppress(IsADirectoryError):
+                if file.month in months:
+                    files.remove(file.path)
         if not carried:
             files.remove(path)
     finally:

@@ -120,13 +120,13 @@ class _Aggregation:
             held_s = end - begin
             row.held_s += held_s
             row.jobs += 1
-            if "guess" in who:
+            if who.get("guess"):
                 row.guessed_s += held_s or 0.01
             util, peak_mib = outcome.get("avg_util"), outcome.get("max_mem_mb")
             if type(util) in _NUMBERS and 0 <= util <= 100:  # type: ignore[operator]
                 row.util_seconds += util * held_s  # type: ignore[operator]
                 row.rated_s += held_s
-            if type(peak_mib) in _NUMBERS and peak_mib > (row.peak_mib or -1):  # type: ignore[operator]
+            if type(peak_mib) in _NUMBERS and (row.peak_mib or -1) < peak_mib < 1e12:  # type: ignore[operator]
                 row.peak_mib = peak_mib
             spans = row.cards.get(who["gpu"])
             if spans is None:

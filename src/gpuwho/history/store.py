@@ -12,15 +12,15 @@ from gpuwho.history.ledger import STATE_NAME, Ledger, serialise
 from gpuwho.history.lines import open_plain
 from gpuwho.history.months import EVENTS, USAGE, file_name, list_files, month_of
 from gpuwho.history.recovery import RECENT_S
+from gpuwho.live.shared_folders import create_spool
 
-SPOOL_NAME = "spool"
 _TAIL_SIZE = 1 << 16
 
 
 def create_folders(state_dir: str) -> None:
     files.make_folder(state_dir)
     if os.geteuid() == 0:
-        files.make_folder(f"{state_dir}/{SPOOL_NAME}", 0o1777)
+        create_spool(state_dir)
 
 
 def _append(path: str, content: bytes) -> None:

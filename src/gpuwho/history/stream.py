@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gpuwho.history import Line, Warn
 from gpuwho.history.joining import Joiner
 from gpuwho.history.lines import LineReader, open_if_present
-from gpuwho.history.months import EVENTS, MonthFile, list_files, month_of
+from gpuwho.history.months import CARRIED_NAME, EVENTS, MonthFile, list_files, month_of
 
 # An event, and the line that says whose it is: an end in 0.1.2's form names nobody, but its start does.
 Entry = tuple[Line, Line]
@@ -20,6 +20,9 @@ class EventStream:
         self._joiner = Joiner()
         self._readers: dict[str, LineReader] = {}
         self._months_read: set[str] = set()
+        # Not to be listed, but they name the owners of jobs whose starts were pruned.
+        for _ in self._joiner.read(f"{state_dir}/{CARRIED_NAME}", warn) if os.path.isdir(state_dir) else ():
+            pass
 
     def read(self, following: bool = False) -> Iterator[list[Entry]]:
         """What has not been read yet. When `following`, an unfinished last line is left for the next call."""

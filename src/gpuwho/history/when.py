@@ -7,10 +7,11 @@ from datetime import datetime, timedelta, timezone
 from gpuwho.errors import InputError
 from gpuwho.units import parse_seconds
 
-LATEST = 253_402_000_000  # the end of the year 9999, in any zone
+LATEST = 253_402_200_000  # the last day of the year 9999 has begun, but ended nowhere
 
 _DATE = re.compile(
-    r"(\d{4})-(\d\d?)-(\d\d?)(?:[ Tt](\d\d?):(\d\d?)(?::(\d\d?))?)?\s*(?:([Zz])|([+-])(\d\d)(?::?([0-5]\d))?)?",
+    r"(\d{4})-(\d\d?)-(\d\d?)(?:[ Tt](\d\d?):(\d\d?)(?::(\d\d?))?)?"
+    r"\s*(?:([Zz])|([+-])([01]\d|2[0-3])(?::?([0-5]\d))?)?",
     re.ASCII,
 )
 

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal
 
+    from gpuwho.live.leases import Job
     from gpuwho.live.processes import Record
 
     State = Literal["free", "busy", "unknown"]
@@ -62,12 +63,26 @@ class Process(_Value):
         """Internal."""
 
 
+class Lease(_Value):
+    """A job of the queue that has been granted a GPU."""
+
+    __slots__ = _json_keys = ("id", "uid", "user", "label", "since")
+
+    def __init__(self, job: Job, user: str) -> None:
+        self.id: str = job.id
+        self.uid: int = job.uid
+        self.user: str = user
+        self.label: str = job.label
+        self.since: int = int(job.since)
+        """Epoch seconds."""
+
+
 class Gpu(_Value):
     """One card. Memory is in bytes."""
 
     _json_keys = (
         *("index", "name", "uuid", "state", "reason", "util"),
-        *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs"),
+        *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs", "leases"),
     )
     __slots__ = (*_json_keys, "ignored", "listed")
 
@@ -86,6 +101,7 @@ class Gpu(_Value):
     """Used memory that no listed process accounts for."""
     mig: bool
     procs: list[Process]
+    leases: list[Lease]
     ignored: list[Process]
     """Internal: the processes that rules hide, and MPS servers."""
     listed: bool

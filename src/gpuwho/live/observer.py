@@ -10,6 +10,7 @@ from gpuwho.live.driver import read_cards
 from gpuwho.live.model import Gpu, Process, Snapshot
 from gpuwho.live.processes import Record, table_for
 from gpuwho.live.rules import IgnoreRules
+from gpuwho.live.shared_folders import LEASES, names_in
 from gpuwho.live.verdict import judge
 from gpuwho.settings import Settings
 from gpuwho.units import GIB
@@ -32,13 +33,16 @@ class Observer:
         self.rules = rules
         self.settings = settings
         self.proc_root = places.proc_root()
+        self._runtime_dir = places.runtime_dir()
         self._table = table_for(self.proc_root, settings)
 
     def patience_s(self) -> float:
         """How long the driver gets. Starting it takes seconds a card where persistence mode is off."""
         return self.settings.driver_timeout_s * (1 if _native.driver_started() else 2)
 
-    def snapshot(self, indices: Collection[int] | None = None, timeout_s: float | None = None) -> Snapshot:
+    def snapshot(
+        self, indices: Collection[int] | None = None, timeout_s: float | None = None, with_leases: bool = True
+    ) -> Snapshot:
         global _mps_server_seen
         timeout_s = self.patience_s() if timeout_s is None else timeout_s
         deadline = monotonic() + timeout_s
@@ -50,8 +54,13 @@ class Observer:
             cards, records = self._read(deadline - monotonic(), deadline, with_mps=True)
 
         now = int(time())
-        chosen = _check_indices(indices, len(cards)) if indices else range(len(cards))
-        return Snapshot(now, [self._describe(index, cards[index], records, servers, now) for index in chosen])
+        chosen = check_indices(indices, len(cards)) if indices else range(len(cards))
+        gpus = [self._describe(index, cards[index], records, servers, now) for index in chosen]
+        if with_leases and (names := names_in(f"{self._runtime_dir}/{LEASES}")):
+            from gpuwho.live.leased import mark_leased
+
+            mark_leased(gpus, self._runtime_dir, names, deadline)
+        return Snapshot(now, gpus)
 
     def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
         self._table.refresh_if_due(deadline)
@@ -67,7 +76,7 @@ class Observer:
         gpu.mig = mig = card.mig
 
         gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in card.compute.items()]
-        gpu.ignored = []
+        gpu.ignored, gpu.leases = [], []
         if mps or self.rules.any:
             listed, gpu.procs = gpu.procs, []
             for process in listed:
@@ -82,7 +91,7 @@ class Observer:
         return gpu
 
 
-def _check_indices(indices: Collection[int], count: int) -> list[int]:
+def check_indices(indices: Collection[int], count: int) -> list[int]:
     for index in indices:
         if not 0 <= index < count:
             present = f"GPUs 0 to {count - 1}" if count > 1 else "only GPU 0" if count else "none"

@@ -10,6 +10,15 @@ class Settings:
     home_parents: tuple[str, ...] = ("/home",)
     subuid_file: str = "/etc/subuid"
     owner_rules: tuple[dict[str, str], ...] = ()
+    queue_lanes: tuple[int, ...] = (1,)
+    queue_aging_s: float = 600.0
+    queue_grace_s: float = 10.0
+    queue_admin_group: str | None = None
+    queue_budget_s: float = 0.0
+    queue_stall_s: float = 0.0
+    queue_mem_max_bytes: int = 0
+    queue_vram_max_bytes: int = 0
+    queue_mem_max_by: str = "auto"
 
 
 _DEFAULTS = Settings()

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from gpuwho.errors import InputError
 from gpuwho.units import parse_seconds, parse_size
@@ -68,6 +69,13 @@ def _list_of(convert: Callable[[object], object]) -> Callable[[object], object]:
     return check
 
 
+def _lanes(value: object) -> tuple[int, ...]:
+    counts: list[Any] = value if isinstance(value, list) else [value]
+    if not counts or not all(type(count) is int and 1 <= count <= 64 for count in counts):
+        raise InputError(f"expected a number from 1 to 64, or a list of them by GPU index, not {value!r}")
+    return tuple(counts)
+
+
 def _owner_rule(value: object) -> dict[str, str]:
     conditions = ("container", "cgroup", "user", "command", "mount")
     if not isinstance(value, dict):
@@ -76,6 +84,8 @@ def _owner_rule(value: object) -> dict[str, str]:
         raise _unknown(key, ("owner", *conditions))
     if "owner" not in value or len(value) < 2:
         raise InputError(f"a rule needs an owner, and at least one of {', '.join(conditions)}")
+    for key in [key for key, pattern in value.items() if not (isinstance(pattern, str) and pattern)]:
+        raise InputError(f"{key} must be a string that is not empty")
     return {key: _text(pattern) for key, pattern in value.items()}
 
 
@@ -87,6 +97,15 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "owners.homes": ("home_parents", _list_of(_path)),
     "owners.subuid_file": ("subuid_file", _path),
     "owners.rules": ("owner_rules", _list_of(_owner_rule)),
+    "queue.lanes": ("queue_lanes", _lanes),
+    "queue.aging": ("queue_aging_s", _positive_seconds),
+    "queue.grace": ("queue_grace_s", _positive_seconds),
+    "queue.admin_group": ("queue_admin_group", _text),
+    "queue.budget": ("queue_budget_s", _positive_seconds),
+    "queue.stall": ("queue_stall_s", _positive_seconds),
+    "queue.mem_max": ("queue_mem_max_bytes", _positive_size),
+    "queue.vram_max": ("queue_vram_max_bytes", _positive_size),
+    "queue.mem_max_by": ("queue_mem_max_by", _one_of("auto", "sampling")),
 }
 _SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 

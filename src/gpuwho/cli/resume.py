@@ -1,0 +1,5 @@
+"""`gpuwho resume`."""
+
+from gpuwho.cli.pause import main
+
+__all__ = ["main"]

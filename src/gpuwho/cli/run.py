@@ -1,0 +1,98 @@
+"""`gpuwho run`."""
+
+import posix
+
+from gpuwho import _native, places
+from gpuwho.cli.observing import observer_for
+from gpuwho.cli.options import Options
+from gpuwho.cli.terminal import warn
+from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.live import shared_folders
+from gpuwho.live.leases import COMMAND_LIMIT, LABEL_LIMIT, Job
+from gpuwho.live.names import user_names
+from gpuwho.live.observer import check_indices
+from gpuwho.live.privacy import keeps_arguments, program_name
+from gpuwho.queue.policy import impossibility
+from gpuwho.queue.running import OWN_ERROR, Limits, Run
+from gpuwho.queue.scene import Scene, Surveyor
+from gpuwho.settings import Settings
+
+
+def prepare_folders(options: Options) -> str:
+    """Returns the state directory. An ordinary user makes folders only where they asked for their own."""
+    state_dir, is_root = options.state_dir or places.state_dir(), posix.geteuid() == 0
+    try:
+        if is_root or places.variable("GPUWHO_RUNTIME_DIR"):
+            shared_folders.create_runtime_folders()
+        if is_root or options.state_dir or places.variable("GPUWHO_STATE_DIR"):
+            shared_folders.create_spool(state_dir)
+    except OSError:
+        pass  # the queue is checked below, and a missing spool is reported when it is written to
+    for name in (shared_folders.QUEUE, shared_folders.LEASES):
+        if not posix.access(f"{places.runtime_dir()}/{name}", posix.W_OK | posix.X_OK):
+            raise GpuwhoError(
+                f"the queue is not set up in {places.runtime_dir()}: ask the administrator to run `gpuwho collect` "
+                "once as root, or set GPUWHO_RUNTIME_DIR and GPUWHO_STATE_DIR to folders of your own for a private one"
+            )
+    return state_dir
+
+
+def _limits(options: Options, settings: Settings) -> Limits:
+    """The administrator's limits apply to every job, which can only tighten them."""
+    limits = Limits()
+    for name, asked, allowed in (
+        ("budget_s", options.budget, settings.queue_budget_s),
+        ("stall_s", options.stall, settings.queue_stall_s),
+        ("mem_bytes", options.mem_max, settings.queue_mem_max_bytes),
+        ("vram_bytes", options.vram_max, settings.queue_vram_max_bytes),
+    ):
+        if asked or allowed:
+            setattr(limits, name, min(filter(None, (asked, allowed))))
+    return limits
+
+
+def _job(options: Options, command: list[str], surveyor: Surveyor) -> Job:
+    scene = Scene()
+    surveyor.read_cards(scene)
+    if scene.driver_error:
+        raise scene.driver_error
+    job = Job()
+    job.id, job.uid, job.job_class = posix.urandom(4).hex(), posix.geteuid(), options.job_class
+    job.label = user_names({job.uid})[job.uid][:LABEL_LIMIT] if options.label is None else options.label
+    if not (0 < len(job.label) <= LABEL_LIMIT and job.label.isprintable()):
+        raise InputError(f"--as needs printable text of 1 to {LABEL_LIMIT} characters, not {job.label!r:.80}")
+    job.cmd = " ".join(command)[:COMMAND_LIMIT]
+    if not keeps_arguments(surveyor.settings, surveyor.observer.proc_root):
+        job.cmd = program_name(job.cmd)
+    named = [scene.cards[index] for index in check_indices(options.gpu or (), len(scene.cards))]
+    for card in named:
+        if not scene.gpus[card.index].uuid:
+            raise GpuwhoError(f"GPU {card.index} is unknown: {card.trouble}")
+    job.among, job.count, job.vram = (
+        tuple([card.uuid for card in named]),
+        options.gpus or len(named) or 1,
+        options.vram or 0,
+    )
+    job.pid = posix.getpid()
+    job.ticks = _native.read_start_ticks(b"/proc", [posix.getpid()])[0] or 0
+    if reason := impossibility(job, scene.cards):
+        raise InputError(f"this job can never fit: {reason}")
+    return job
+
+
+def main(options: Options) -> int:
+    try:
+        if not options.words:
+            raise InputError("run needs a command: gpuwho run [flags] -- COMMAND...")
+        surveyor = Surveyor(observer_for(options))
+        state_dir, limits = prepare_folders(options), _limits(options, surveyor.settings)
+        job = _job(options, options.words, surveyor)
+        job.budget_s = limits.budget_s
+        return Run(surveyor, job, limits, state_dir, warn).execute(options.words, options.timeout)
+    except OSError as error:
+        warn(f"{error.filename or 'the queue'}: {error.strerror}")
+    except GpuwhoError as error:
+        warn(str(error))
+    except KeyboardInterrupt:
+        return 130
+    return OWN_ERROR

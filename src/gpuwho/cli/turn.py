@@ -1,0 +1,9 @@
+"""`gpuwho turn`."""
+
+from gpuwho.cli.options import Options
+from gpuwho.queue.turning import turn
+
+
+def main(options: Options) -> int:
+    turn(options.work_ms, options.longest_ms)
+    return 0

@@ -1,0 +1,81 @@
+"""Lending a lane and getting it back. The job's own process does this, so it needs no living wrapper."""
+
+from __future__ import annotations
+
+import fcntl
+import posix
+import time
+
+from gpuwho.live import leases
+from gpuwho.live.observer import Observer
+from gpuwho.live.rules import load_rules
+from gpuwho.queue.bells import Bell
+from gpuwho.queue.logbook import BACK, LENT
+from gpuwho.queue.notes import note_served
+from gpuwho.queue.scene import Surveyor
+from gpuwho.queue.waiting import Waiter, write_lease
+from gpuwho.settings import load_settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpuwho.live.leases import Job
+
+_surveyors: dict[str, Surveyor] = {}
+
+
+def _as_lender(job: Job) -> Job:
+    now = time.time()
+    # A very quick job can get here before its wrapper has noted its pid.
+    job = job if job.started else job.changed(job_pid=job.pid, job_ticks=job.ticks)
+    return job.changed(state="lent", since=now, held_s=job.held_s + max(now - job.since, 1e-3))
+
+
+def lend_if_wanted(ticket_path: str, tell: Callable[[str], None]) -> tuple[bool, bool]:
+    """Whether anyone was waiting, and whether the lane was lent."""
+    runtime_dir, _, name = ticket_path.rsplit("/", 2)
+    if runtime_dir not in _surveyors:
+        _surveyors[runtime_dir] = Surveyor(Observer(load_rules(), load_settings()), runtime_dir)
+    # One of a job's processes lends at a time, and the others wait here. Only its owner can open the FIFO.
+    descriptor = posix.open(f"{ticket_path.removesuffix('.ticket')}.turns", posix.O_RDWR | posix.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        return _lend(_surveyors[runtime_dir], name.removesuffix(".ticket"), tell)
+    finally:
+        posix.close(descriptor)
+
+
+def _lend(surveyor: Surveyor, job_id: str, tell: Callable[[str], None]) -> tuple[bool, bool]:
+    scene = surveyor.read_queue()
+    surveyor.drop_the_dead(scene)
+    job = next((holder for holder in scene.holders if holder.id == job_id), None)
+    if job is None or not scene.waiters:
+        return bool(scene.waiters), False
+    surveyor.read_cards(scene)
+    # Those who get a lane anyway need none of ours.
+    served_anyway = {verdict.job.id for verdict in surveyor.settle(scene, ring=True) if verdict.gpus}
+
+    lender = _as_lender(job)
+    scene.holders.remove(job)
+    scene.waiters.append(lender)
+    scene.served |= dict.fromkeys([(job.uid, None), (job.uid, job.label)], lender.since)
+    granted = [verdict for verdict in surveyor.settle(scene, ring=False, own_id=job_id) if verdict.gpus]
+    if not any(set(v.gpus) & set(job.gpus) and v.job.id not in {job_id, *served_anyway} for v in granted):
+        return True, False
+
+    runtime_dir = surveyor.runtime_dir
+    bell = Bell(runtime_dir, job_id)
+    holder = None
+    try:
+        note_served(runtime_dir, job.label, lender.since)
+        tell(LENT)
+        write_lease(runtime_dir, lender)
+        holder = Waiter(surveyor, lender, bell, lambda _: None).wait(float("inf"))
+    finally:
+        # Interrupted, the job goes on without its lane. That it holds one is then the safer thing to say.
+        if holder is None and leases.holds_its_lock(runtime_dir, job):
+            write_lease(runtime_dir, lender.changed(state="held", since=time.time()))
+        tell(BACK)
+        bell.close()
+    return True, True

@@ -1,0 +1,276 @@
+"""The wrapper: queue, start the command in the foreground, watch it, and hand its lanes on."""
+
+from __future__ import annotations
+
+import errno
+import posix
+import time
+
+from gpuwho import _native, files, places, records
+from gpuwho.errors import GpuwhoError
+from gpuwho.live import leases
+from gpuwho.live.shared_folders import QUEUE
+from gpuwho.queue import diary
+from gpuwho.queue.bells import Bell
+from gpuwho.queue.logbook import Logbook
+from gpuwho.queue.notes import note_served
+from gpuwho.queue.scene import Surveyor, remove_files
+from gpuwho.queue.waiting import Waiter, amend_lease, ring_successors
+from gpuwho.units import format_span
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+
+    from gpuwho.live.leases import Job
+    from gpuwho.queue.watchdog import Watchdog
+else:
+    import _signal as signal  # `signal` adds only enums, and takes milliseconds to import
+
+STOPPED, OWN_ERROR, NOT_EXECUTABLE, NOT_FOUND = 124, 125, 126, 127
+CANCEL_SIGNAL = signal.SIGRTMIN + 1
+
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_SAMPLE_EVERY_S = 0.2
+
+
+class Limits:
+    """0 is no limit."""
+
+    budget_s = stall_s = 0.0
+    mem_bytes = vram_bytes = 0
+
+
+class _Signalled(BaseException):
+    pass
+
+
+def _raise_signalled(number: int, _: object) -> None:
+    raise _Signalled(number)
+
+
+def _callers_environment() -> dict[bytes, bytes]:
+    """Python sets LC_CTYPE for itself in the C locale, which the command would not have had."""
+    environment = dict(posix.environ)
+    if b"LC_CTYPE" in environment:
+        with open("/proc/self/environ", "rb") as file:
+            original = dict([entry.partition(b"=")[::2] for entry in file.read().split(b"\0")])
+        del environment[b"LC_CTYPE"]
+        environment |= {key: value for key, value in original.items() if key == b"LC_CTYPE"}
+    return environment
+
+
+class Run:
+    def __init__(
+        self, surveyor: Surveyor, job: Job, limits: Limits, state_dir: str, say: Callable[[str], None]
+    ) -> None:
+        self._surveyor, self._job, self._limits, self._state_dir, self._say = surveyor, job, limits, state_dir, say
+        self._runtime_dir = surveyor.runtime_dir
+        # What the caller ignores, as under nohup, stays ignored.
+        self._ending = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
+        self._taken = {*self._ending, CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT, *_SUSPENDING}
+        self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        self._watchdog: Watchdog | None = None
+        self._complaint: str | None = None
+
+    def execute(self, command: list[str], timeout_s: float | None) -> int:
+        """The exit code."""
+        try:
+            try:
+                for number in (*self._ending, CANCEL_SIGNAL):
+                    signal.signal(number, _raise_signalled)
+                granted = self._queue(timeout_s)
+            finally:
+                signal.pthread_sigmask(signal.SIG_BLOCK, self._taken)
+            if not granted:
+                return STOPPED
+            began = time.monotonic()
+            exit_code = self._supervise(command)
+            ended = time.monotonic()
+        except _Signalled as signalled:
+            if signalled.args[0] != CANCEL_SIGNAL:
+                return 128 + int(signalled.args[0])
+            self._say("cancelled while waiting")
+            return STOPPED
+        finally:
+            files.remove(leases.lease_path(self._runtime_dir, self._job.id))
+            files.remove(leases.ticket_path(self._runtime_dir, self._job.id))
+            ring_successors(self._surveyor)
+            remove_files(self._runtime_dir, self._job.id)
+        self._record(exit_code, began, ended)
+        self._surveyor.sweep()
+        return exit_code
+
+    def _queue(self, timeout_s: float | None) -> bool:
+        job, limits = self._job, self._limits
+        if vars(limits) or job.job_class == "bench":
+            from gpuwho.queue.watchdog import Watchdog
+
+            self._watchdog = Watchdog(self._surveyor, job, limits)
+        self._logbook, self._environment = Logbook(self._runtime_dir, job.id), _callers_environment()
+        bell = Bell(self._runtime_dir, job.id)
+        job.arrived = time.time()
+        self._write_ticket()
+        waiter = Waiter(self._surveyor, job, bell, lambda why: self._say(f"job {job.id} is waiting: {why}"))
+        holder = waiter.wait(time.monotonic() + (timeout_s or float("inf")))
+        if holder is None:
+            self._say(f"timed out after {timeout_s:g} s: {waiter.why}")
+            return False
+        self._job, self._bell = holder, bell
+        return True
+
+    def _write_ticket(self) -> None:
+        # Locked before anyone can see it. The command inherits the lock, which then outlives a killed wrapper.
+        draft = f"{self._runtime_dir}/{QUEUE}/.{self._job.id}"
+        descriptor = posix.open(draft, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, 0o600)
+        try:
+            if not _native.take_life_lock(descriptor):
+                raise GpuwhoError(f"{self._runtime_dir} is on a file system without locks")
+            files.write_all(descriptor, records.encode(self._job.to_fields()))
+            posix.fchmod(descriptor, 0o644)
+            posix.rename(draft, leases.ticket_path(self._runtime_dir, self._job.id))
+        except BaseException:
+            files.remove(draft)
+            raise
+        posix.set_inheritable(descriptor, True)
+
+    def _spawn(self, command: list[str]) -> int:
+        ticket_path = leases.ticket_path(self._runtime_dir, self._job.id)
+        environment = self._environment | {
+            b"CUDA_VISIBLE_DEVICES": ",".join(self._job.gpus).encode(),
+            b"GPUWHO_TICKET": places.encoded(
+                ticket_path if ticket_path[0] == "/" else f"{posix.getcwd()}/{ticket_path}"
+            ),
+        }
+        # Python ignores these two for itself.
+        restored = (signal.SIGPIPE, signal.SIGXFSZ)
+        try:
+            return posix.posix_spawnp(
+                command[0], command, environment, setsigmask=self._callers_mask, setsigdef=restored
+            )
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        # A script without a #! line, which a shell would run itself.
+        return self._spawn(["/bin/sh", "-c", '"$0" "$@"', *command])
+
+    def _supervise(self, command: list[str]) -> int:
+        self._logbook.begin(self._job)
+        self._bell.close()
+        _native.adopt_orphans()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        try:
+            child = self._spawn(command)
+        except (OSError, ValueError) as error:
+            missing = isinstance(error, (FileNotFoundError, ValueError))
+            self._say(f"{command[0]}: {'command not found' if missing else getattr(error, 'strerror', error)}")
+            return NOT_FOUND if missing else NOT_EXECUTABLE
+        try:
+            (ticks,) = _native.read_start_ticks(b"/proc", [child])
+            self._job = amend_lease(self._runtime_dir, self._job, job_pid=child, job_ticks=ticks or 0)
+            note_served(self._runtime_dir, self._job.label, self._job.since)
+        except OSError as error:
+            self._say(f"cannot note the job's pid: {error.strerror}")
+
+        due = time.monotonic() + (0 if self._watchdog else _SAMPLE_EVERY_S)
+        while not self._complaint:
+            received = signal.sigtimedwait(self._taken, max(due - time.monotonic(), 0))
+            if received is None:
+                due = time.monotonic() + _SAMPLE_EVERY_S
+                self._sample()
+            elif received.si_signo == CANCEL_SIGNAL:
+                self._complaint = f"it was cancelled by {'its owner' if received.si_uid == self._job.uid else 'root'}"
+            elif received.si_signo != signal.SIGCHLD:
+                # What the terminal sends goes to the whole foreground group, so the command has had it already.
+                if received.si_code <= 0 or received.si_signo == signal.SIGHUP:
+                    _pass_on(child, received.si_signo)
+            elif (exit_code := _reap(child)) is not None:
+                self._complaint = self._watchdog.scope_complaint() if self._watchdog else None
+                if not self._complaint:
+                    return exit_code
+        return self._stop()
+
+    def _sample(self) -> None:
+        logbook = self._logbook
+        logbook.catch_up()
+        if logbook.finished_holds:
+            self._write_diary([])
+        if self._watchdog:
+            self._complaint = self._watchdog.complaint(self._job, logbook.held_s(), logbook.last_turn, logbook.lent)
+
+    def _stop(self) -> int:
+        from gpuwho.live import family
+
+        try:
+            # The lane stays ours until all of the job is gone, not just its first process.
+            amend_lease(self._runtime_dir, self._job, job_pid=self._job.pid, job_ticks=self._job.ticks)
+        except OSError:
+            pass
+        self._say(f"stopping job {self._job.id}: {self._complaint}")
+        family.stop_all(lambda: family.descendants(posix.getpid()), self._surveyor.settings.queue_grace_s)
+        return STOPPED
+
+    def _record(self, exit_code: int, began: float, ended: float) -> None:
+        run_s = ended - began
+        job, logbook, watchdog = self._job, self._logbook, self._watchdog
+        logbook.catch_up()
+        logbook.end_hold(ended)
+        line: dict[str, object] = {"ev": "job", "t": time.time(), "id": job.id, "label": job.label}
+        line |= {"class": job.job_class, "cmd": job.cmd, "exit": exit_code, "run_s": run_s}
+        line |= {"budget_s": job.budget_s or None, "stopped": self._complaint}
+        line |= {"turns": logbook.turns, "reported": logbook.reported, "work_ms": logbook.work_ms or None}
+        line |= {"gaps_ms": logbook.gaps_ms.to_text(), "longest_ms": logbook.longest_ms.to_text()}
+        if watchdog and job.job_class == "bench":
+            line |= {"shared_with": len(watchdog.company), "load": watchdog.mean_load}
+            self._say(f"bench {describe_bench(run_s, len(watchdog.company), watchdog.mean_load)}")
+        self._write_diary([line])
+
+    def _write_diary(self, more: list[dict[str, object]]) -> None:
+        holds, self._logbook.finished_holds = self._logbook.finished_holds, []
+        lines: list[dict[str, object]] = [
+            {
+                "ev": "hold",
+                "t": h.end,
+                "id": self._job.id,
+                "label": h.label,
+                "gpus": h.gpus,
+                "begin": h.begin,
+                "wait_s": h.wait_s,
+            }
+            for h in holds
+        ]
+        try:
+            diary.append(self._state_dir, lines + more)
+        except OSError as error:
+            if more:
+                self._say(f"this job will be missing from `gpuwho stats`: {self._state_dir}/spool: {error.strerror}")
+
+
+def describe_bench(run_s: float, company: int, load: float | None) -> str:
+    shared = f"shared its card with {company} other job{'s' * (company != 1)}"
+    return f"took {format_span(run_s)}, {shared}, mean load {'unknown' if load is None else f'{load:.0f}%'}"
+
+
+def _pass_on(child: int, number: int) -> None:
+    try:
+        posix.kill(child, number)
+    except PermissionError:
+        pass  # it has become another user's, as under sudo
+
+
+def _reap(child: int) -> int | None:
+    """The command's exit code, if it has ended. Orphans that we adopted are reaped on the way."""
+    while True:
+        pid, status = posix.waitpid(-1, posix.WNOHANG | posix.WUNTRACED)
+        if pid == 0:
+            return None
+        if pid == child and not posix.WIFSTOPPED(status):
+            code = posix.waitstatus_to_exitcode(status)
+            return 128 - code if code < 0 else code
+        if pid == child and (number := posix.WSTOPSIG(status)) in _SUSPENDING:
+            # The shell is waiting on us, so we stop as the command did.
+            signal.raise_signal(number)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+            signal.pthread_sigmask(signal.SIG_BLOCK, [number])

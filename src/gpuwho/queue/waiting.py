@@ -1,0 +1,150 @@
+"""Waiting for a lane, and taking it without a lock that a stopped process could keep.
+
+A waiter writes a claim, then reads all the leases again. Of two that claim one lane, at least one sees the other.
+"""
+
+from __future__ import annotations
+
+import posix
+import time
+
+from gpuwho import files, records
+from gpuwho.live import leases
+from gpuwho.live.leases import Job
+from gpuwho.live.shared_folders import LEASES, QUEUE
+from gpuwho.queue.bells import Bell, unanswered_for
+from gpuwho.queue.policy import decide
+from gpuwho.queue.scene import Scene, Surveyor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# Nothing rings when an outsider leaves or a holder is killed, so one waiter keeps looking. It touches the folder
+# each time, and the others only check that someone does.
+_LOOK_EVERY_S = 0.2
+_LOOKOUT_MISSING_S = 0.5
+_CHECK_SPACING_S = 0.0125
+_LONGEST_CHECK_S = 2.5
+_FULL_LOOK_EVERY_S = 5.0
+_SHORTEST_LOOK_S = 0.5
+
+
+def write_lease(runtime_dir: str, job: Job) -> None:
+    draft = f"{runtime_dir}/{LEASES}/.{posix.urandom(6).hex()}"
+    files.replace(leases.lease_path(runtime_dir, job.id), records.encode(job.to_fields()), draft=draft)
+
+
+def amend_lease(runtime_dir: str, job: Job, **values: object) -> Job:
+    descriptor, _ = files.open_regular(leases.lease_path(runtime_dir, job.id), posix.O_WRONLY | posix.O_APPEND)
+    try:
+        files.write_all(descriptor, records.encode(values))
+    finally:
+        posix.close(descriptor)
+    return job.changed(**values)
+
+
+def ring_successors(surveyor: Surveyor) -> None:
+    scene = surveyor.read_queue()
+    if scene.waiters:
+        surveyor.read_cards(scene, _SHORTEST_LOOK_S)
+        surveyor.settle(scene, ring=True)
+
+
+class Waiter:
+    def __init__(self, surveyor: Surveyor, job: Job, bell: Bell, explain: Callable[[str], None]) -> None:
+        self._surveyor, self._job, self._bell, self._explain = surveyor, job, bell, explain
+        self._runtime_dir = surveyor.runtime_dir
+        self._folder = f"{surveyor.runtime_dir}/{QUEUE}"
+        self._touched_ns: int | None = None
+        self._waiter_count = 1
+        self._outline: object = None
+        self._full_look_due = 0.0
+        self.why = ""
+
+    def wait(self, deadline: float) -> Job | None:
+        """The job as a holder; None at the deadline."""
+        while not (holder := self._look(deadline)):
+            if not self._sleep(deadline):
+                return None
+        return holder
+
+    def _sleep(self, deadline: float) -> bool:
+        """Until there is cause to look again. False: the deadline came first."""
+        check_s = min(max(self._waiter_count * _CHECK_SPACING_S, _LOOK_EVERY_S), _LONGEST_CHECK_S)
+        while (left_s := deadline - time.monotonic()) > 0:
+            if self._bell.rings_within(min(_LOOK_EVERY_S if self._touched_ns else check_s, left_s)):
+                return True
+            if self._is_lookout() and self._something_changed(deadline):
+                return True
+        return False
+
+    def _is_lookout(self) -> bool:
+        status = posix.stat(self._folder)
+        if status.st_mtime_ns != self._touched_ns and abs(time.time() - status.st_mtime) < _LOOKOUT_MISSING_S:
+            self._touched_ns = None
+            return False
+        posix.utime(self._folder)
+        self._touched_ns = posix.stat(self._folder).st_mtime_ns
+        return True
+
+    def _patience_s(self, deadline: float) -> float:
+        return min(self._surveyor.observer.patience_s(), max(deadline - time.monotonic(), _SHORTEST_LOOK_S))
+
+    def _something_changed(self, deadline: float) -> bool:
+        scene = Scene()
+        self._surveyor.read_leases(scene)
+        self._surveyor.read_cards(scene, self._patience_s(deadline))
+        return self._outline != _outline(scene) or time.monotonic() >= self._full_look_due
+
+    def _look(self, deadline: float) -> Job | None:
+        surveyor, own_id = self._surveyor, self._job.id
+        scene = surveyor.read_queue()
+        surveyor.read_cards(scene, self._patience_s(deadline))
+        scene.passed_over.discard(own_id)
+        if not any(job.id == own_id for job in scene.waiters):
+            scene.holders = [job for job in scene.holders if job.id != own_id]
+            scene.waiters.append(self._job)
+        verdicts = surveyor.settle(scene, ring=True, own_id=own_id)
+        own = next(verdict for verdict in verdicts if verdict.job.id == own_id)
+        if own.gpus:
+            holder = self._take(own.gpus, scene)
+            if not holder:
+                unanswered_for(self._runtime_dir, self._job, ring=True)
+            return holder
+
+        # An outstanding offer may lapse with nothing else changing.
+        unsettled = any(verdict.gpus or verdict.blocks_others for verdict in verdicts)
+        self._outline, self._full_look_due = _outline(scene), time.monotonic() + _FULL_LOOK_EVERY_S * (not unsettled)
+        self._waiter_count = len(verdicts)
+        why = f"the GPUs are unknown: {scene.driver_error}" if scene.driver_error else own.why
+        if why != self.why:
+            self.why = why
+            self._explain(why)
+        return None
+
+    def _take(self, gpus: tuple[str, ...], scene: Scene) -> Job | None:
+        job, runtime_dir = self._job, self._runtime_dir
+        claim = job.changed(state="claimed", gpus=gpus, claimed=leases.uptime_s(), since=time.time())
+        write_lease(runtime_dir, claim)
+        rivals = Scene()
+        self._surveyor.read_leases(rivals)
+        holders = [holder for holder in rivals.holders if holder.id != job.id]
+        if decide([job.changed(among=gpus)], holders, scene.cards)[0].gpus:
+            holder = amend_lease(runtime_dir, claim, state="held")
+            # Had we been stopped for long before that line, others would have taken the claim for void.
+            if not leases.claim_is_void(claim):
+                return holder
+        if job.started:
+            write_lease(runtime_dir, job)
+        else:
+            files.remove(leases.lease_path(runtime_dir, job.id))
+        # Both may have backed off, and should not meet again.
+        time.sleep(posix.urandom(1)[0] / 50_000)
+        return None
+
+
+def _outline(scene: Scene) -> object:
+    """What a verdict depends on, short of the waiters."""
+    cards = [(card.uuid, card.trouble, card.outsider, (card.free_bytes or 0) >> 26) for card in scene.cards]
+    return cards, sorted([(job.id, job.state) for job in scene.holders])

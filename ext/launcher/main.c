@@ -1,6 +1,6 @@
 /* The `gpuwho` command: runs the script gpuwho-python, which stands beside it.
  *
- * Starting the driver takes twice as long as starting Python. So for a plain snapshot, a child asks the driver
+ * Starting the driver takes twice as long as starting Python. So for a single snapshot, a child asks the driver
  * while Python starts, and hands the answer over. */
 #include <errno.h>
 #include <fcntl.h>
@@ -21,6 +21,8 @@
 static bool is_plain_snapshot(char **arguments)
 {
     static const char *const flags[] = {"--json", "--no-color", "--no-ignore", "-g", "--gpu", NULL};
+    if (*arguments && !strcmp(*arguments, "status"))
+        arguments++;
     for (; *arguments; arguments++) {
         const char *const *flag = flags;
         while (*flag && strcmp(*flag, *arguments))

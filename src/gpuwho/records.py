@@ -20,7 +20,9 @@ def _as_text(value: object) -> str:
 def decode(content: bytes) -> list[dict[str, str]]:
     """The finished lines."""
     lines = content.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n").split("\n")[:-1]
-    return [dict([pair.partition("=")[::2] for pair in line.split("\t")]) for line in lines if line]
+    return [
+        {key: value for pair in line.split("\t") for key, _, value in (pair.partition("="),)} for line in lines if line
+    ]
 
 
 def number(text: str) -> float:

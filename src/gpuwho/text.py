@@ -38,7 +38,3 @@ def cut(text: str, columns: int | None) -> str:
         if room < 0:
             return text[:length] + "…" * (columns > 0)
     return text
-
-
-def pad(text: str, columns: int) -> str:
-    return text + " " * (columns - width(text))

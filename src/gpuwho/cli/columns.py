@@ -10,20 +10,21 @@ Cell = tuple[str, str | None]
 def lay_out(rows: list[list[Cell]], alignment: str, style: Style, indent: str = "") -> list[str]:
     """A line for each row, inert and no wider than the terminal. `alignment` has `<` or `>` for each column."""
     texts = [[inert(text) for text, _ in row] for row in rows]
-    widths = [max([width(text) for text in column]) for column in zip(*texts, strict=True)]
+    sizes = [list(map(width, row)) for row in texts]
+    widths, limit = list(map(max, zip(*sizes, strict=True))), style.columns
     lines = []
-    for row, row_texts in zip(rows, texts, strict=True):
+    for row, row_texts, row_sizes in zip(rows, texts, sizes, strict=True):
         line, used, gap = "", 0, len(indent)
-        for text, (_, color), column_width, side in zip(row_texts, row, widths, alignment, strict=False):
-            slack = column_width - width(text)
+        for (_, color), text, size, room, side in zip(row, row_texts, row_sizes, widths, alignment, strict=False):
+            slack = room - size
             if side == ">":
                 gap, slack = gap + slack, 0
-            shown = cut(text, None if style.columns is None else style.columns - used - gap)
-            if shown:
-                line += " " * gap + style.paint(shown, color)
-                used, gap = used + gap + width(shown), 0
-            if shown != text:
+            too_long = limit is not None and size > 0 and used + gap + size > limit
+            if shown := cut(text, (limit or 0) - used - gap) if too_long else text:
+                line += " " * gap + (style.paint(shown, color) if style.color else shown)
+                used, gap = used + gap + size, 0
+            if too_long:
                 break
-            gap += slack + (2 if column_width else 0)
+            gap += slack + (2 if room else 0)
         lines.append(line)
     return lines

@@ -82,7 +82,7 @@ def read_job(path: str, job_id: str) -> Job | None:
     found = read_authored(path, FILE_LIMIT)
     fields: dict[str, str] = {}
     for line in records.decode(found[0]) if found else ():
-        fields |= line
+        fields.update(line)
     if not found or fields.get("v") != "1" or fields.get("id") != job_id or not job_id.isalnum() or len(job_id) > 32:
         return None
     job = Job()

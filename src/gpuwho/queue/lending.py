@@ -71,7 +71,9 @@ def _lend(surveyor: Surveyor, job_id: str, tell: Callable[[str], None]) -> tuple
         note_served(runtime_dir, job.label, lender.since)
         tell(LENT)
         write_lease(runtime_dir, lender)
-        holder = Waiter(surveyor, lender, bell, lambda _: None).wait(float("inf"))
+        waiter = Waiter(surveyor, lender, bell, lambda _: None)
+        holder = waiter.wait(float("inf"))
+        waiter.leave()
     finally:
         # Interrupted, the job goes on without its lane. That it holds one is then the safer thing to say.
         if holder is None and leases.holds_its_lock(runtime_dir, job):

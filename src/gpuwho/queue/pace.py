@@ -1,7 +1,5 @@
 """Distributions in little space: a job may take millions of turns."""
 
-from __future__ import annotations
-
 from gpuwho import records
 
 

@@ -118,7 +118,7 @@ class Run:
         if holder is None:
             self._say(f"timed out after {timeout_s:g} s: {waiter.why}")
             return False
-        self._job, self._bell = holder, bell
+        self._job, self._bell, self._waiter = holder, bell, waiter
         return True
 
     def _write_ticket(self) -> None:
@@ -171,6 +171,7 @@ class Run:
             (ticks,) = _native.read_start_ticks(b"/proc", [child])
             self._job = amend_lease(self._runtime_dir, self._job, job_pid=child, job_ticks=ticks or 0)
             note_served(self._runtime_dir, self._job.label, self._job.since)
+            self._waiter.leave()
         except OSError as error:
             self._say(f"cannot note the job's pid: {error.strerror}")
 

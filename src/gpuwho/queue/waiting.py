@@ -21,11 +21,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 # Nothing rings when an outsider leaves or a holder is killed, so one waiter keeps looking. It touches the folder
-# each time, and the others only check that someone does.
+# each time, and the others only check that someone does: the less often, the more of them there are.
 _LOOK_EVERY_S = 0.2
 _LOOKOUT_MISSING_S = 0.5
-_CHECK_SPACING_S = 0.0125
-_LONGEST_CHECK_S = 2.5
+_CHECK_SPACING_S = 0.1
+_LONGEST_CHECK_S = 8.0
 _FULL_LOOK_EVERY_S = 5.0
 _SHORTEST_LOOK_S = 0.5
 
@@ -61,6 +61,7 @@ class Waiter:
         self._outline: object = None
         self._full_look_due = 0.0
         self.why = ""
+        self._next_in_line: Job | None = None
 
     def wait(self, deadline: float) -> Job | None:
         """The job as a holder; None at the deadline."""
@@ -68,6 +69,11 @@ class Waiter:
             if not self._sleep(deadline):
                 return None
         return holder
+
+    def leave(self) -> None:
+        """This one may have been the lookout, and the next may still think the queue long, and check seldom."""
+        if self._next_in_line:
+            unanswered_for(self._runtime_dir, self._next_in_line, ring=True)
 
     def _sleep(self, deadline: float) -> bool:
         """Until there is cause to look again. False: the deadline came first."""
@@ -108,6 +114,7 @@ class Waiter:
         verdicts = surveyor.settle(scene, ring=True, own_id=own_id)
         own = next(verdict for verdict in verdicts if verdict.job.id == own_id)
         if own.gpus:
+            self._next_in_line = next((verdict.job for verdict in verdicts if not verdict.gpus), None)
             holder = self._take(own.gpus, scene)
             if not holder:
                 unanswered_for(self._runtime_dir, self._job, ring=True)

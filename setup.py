@@ -73,7 +73,7 @@ class BuildWithManPage(build_py):
 setup(
     cmdclass={"build_ext": BuildNative, "build_py": BuildWithManPage},
     options={"build": {"build_base": BUILD_DIR}},
-    data_files=[("share/man/man1", [MAN_PAGE])],
+    data_files=[("share/man/man1", [MAN_PAGE]), ("share/gpuwho/slurm", ["src/slurm/prolog", "src/slurm/epilog"])],
     ext_modules=[
         Extension(
             "gpuwho._native",

@@ -1,28 +1,34 @@
 """Large histories, in the collector's own formats."""
 
+import os
 import random
+import uuid
 
 import orjson
 
-from gpuwho.history import meter
+from gpuwho.history import gauges, meter
 from gpuwho.history.events import end_event, start_event
+from gpuwho.history.jobs.marks import Card, Mark, Marks, Window
 from gpuwho.history.ledger import Ledger, Minute, Stay, Who
 from gpuwho.history.months import EVENTS, USAGE, file_name
 from gpuwho.history.store import Store
+from gpuwho.live.clock import Clock
+from gpuwho.live.shared_folders import create_spool
 from tests.support.server import MIB
 
 MONTH_S = 30.4 * 86_400
 BOOT = "3c8b90a5-1f0c-4dea-9d19-14467be9ea76"
+UUIDS = [f"GPU-{uuid.UUID(int=random.Random(gpu).getrandbits(128))}" for gpu in range(8)]
 OLD_KEYS = {"v", "ev", "t", "gpu", "pid", "pst", "uid", "user", "cmd", "end", "dur_s", "avg_util", "max_mem_mb", "src"}
 
 
 class _Files:
     def __init__(self, state_dir):
-        state_dir.mkdir()
+        (state_dir / gauges.FOLDER).mkdir(parents=True)
         self._state_dir, self._open = state_dir, {}
 
     def write(self, kind, line):
-        name = file_name(kind, line["t"])
+        name = gauges.file_name(line["t"]) if kind == gauges.FOLDER else file_name(kind, line["t"])
         if name not in self._open:
             self._open[name] = (self._state_dir / name).open("wb")
         self._open[name].write(orjson.dumps(line) + b"\n")
@@ -38,7 +44,7 @@ class _Files:
 def _stay(luck, gpu, begin):
     user = f"user{luck.randrange(30)}"
     who = Who(1001, user, f"python train.py --seed {luck.randrange(1000)}", user, False, "uid 1001", "shell")
-    stay = Stay(gpu, luck.randrange(1000, 4_000_000), begin - 9, begin, who, "", f"GPU-{BOOT}", BOOT, 12_345_678, 1.7e9)
+    stay = Stay(gpu, luck.randrange(1000, 4_000_000), begin - 9, begin, who, "", UUIDS[gpu], BOOT, 12_345_678, 1.7e9)
     stay.sampled, stay.sampled_s, stay.util_seconds = True, 1, luck.randrange(101)
     stay.peak_bytes = luck.randrange(500, 70_000) * MIB
     return stay
@@ -62,13 +68,30 @@ def write_events(state_dir, count, span_s, now, old_format=False):
     files.finish(now)
 
 
-def write_busy_server(state_dir, span_s, now, each=1):
-    """8 GPUs that are never idle, with `each` jobs of some four hours on each, whose memory moves every minute."""
+def _gauge_row(luck, gpu, totals):
+    """A card under a load that varies, and that runs into its power limit."""
+    row = [UUIDS[gpu], gpu, 0, 55 + luck.randrange(3) / 1000, 60 + luck.randrange(3) / 1000, 1, 0, [], []]
+    for low, high in ((350, 700), (60, 100), (20, 70), (1700, 1980), (2619, 2619), (60, 75), (5, 900), (50, 9000)):
+        least, mean, most = sorted(luck.uniform(low, high) for _ in range(3))
+        row += [round(least), round(mean, 1) if mean < 100 else round(mean), round(most)]
+    row += totals
+    totals[0] += luck.randrange(21_000_000, 42_000_000)
+    totals[4] += luck.randrange(20_000)
+    return row
+
+
+def write_busy_server(state_dir, span_s, now, each=1, gauged=(0, 0)):
+    """8 GPUs that are never idle, with `each` jobs of some four hours on each, whose memory moves every minute.
+
+    Over the span `gauged` there are gauges too, and a job window named `week`.
+    """
     luck, files = random.Random(1), _Files(state_dir)
     blank, running = meter.minute_line(Minute(0, 60, 1.7e9), BOOT), {}
+    totals = [[luck.randrange(10**12), 0, 0, 0, luck.randrange(10**8), 0, 0, 0, 0, 0] for _ in range(8)]
+    first_totals = [list(row) for row in totals]
     minutes = range(int((now - span_s) // 60 * 60), int(now // 60 * 60), 60)
     for moment in minutes:
-        uses = []
+        uses, rows = [], [_gauge_row(luck, gpu, totals[gpu]) for gpu in range(8) if gauged[0] <= moment < gauged[1]]
         for slot in range(8 * each):
             if slot not in running:
                 running[slot] = _stay(luck, slot % 8, moment)
@@ -76,8 +99,21 @@ def write_busy_server(state_dir, span_s, now, each=1):
             stay = running[slot]
             peak = stay.peak_bytes // MIB
             uses.append((stay.id, 0, 60, peak - luck.randrange(200), peak, 0))
+            for row in rows[slot % 8 : slot % 8 + 1]:
+                row[gauges.TOTAL_MIB] += peak
+                row[gauges.STAYS].append(stay.id)
+                row[gauges.PEAKS].append(peak)
             if luck.random() < 1 / 240 or moment == minutes[-1]:
                 stay.seen = moment + 60
                 files.write(EVENTS, end_event(running.pop(slot), stay.seen))
         files.write(USAGE, blank | {"t": moment} | meter.as_columns(uses))
+        if rows:
+            head = {"v": 1, "ev": "gauges", "t": moment + 0.123, "interval_s": 5, "boot": BOOT, "booted": 1.7e9}
+            files.write(gauges.FOLDER, head | {"driver": "4242", "rows": rows, "incidents": []})
     files.finish(now)
+    if gauged[1]:
+        create_spool(str(state_dir))
+        counters = [{UUIDS[gpu]: row for gpu, row in enumerate(rows)} for rows in (first_totals, totals)]
+        start, stop = (Mark(Clock(t, 1.7e9, BOOT, "4242"), read) for t, read in zip(gauged, counters, strict=True))
+        cards = [Card(UUIDS[gpu], gpu, "NVIDIA H100 80GB HBM3") for gpu in range(8)]
+        Marks(str(state_dir), print).add(Window("week", os.geteuid(), cards, start, stop))

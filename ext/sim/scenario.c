@@ -20,6 +20,7 @@ struct field {
 
 #define NUMBER(record, member) {#member, &(record).member, NULL, 0}
 #define TEXT(record, member) {#member, NULL, (record).member, sizeof(record).member}
+#define SLOWED(key, policy) {#key "_ms", &gpu.slowed_ms[NVML_PERF_POLICY_##policy], NULL, 0}
 
 static bool parse_number(const char *text, uint64_t *number)
 {
@@ -76,12 +77,21 @@ static bool parse_gpu(char *rest)
     if (scenario.gpu_count == GPU_LIMIT)
         return false;
     struct sim_gpu gpu = {.name = "NVIDIA H100 80GB HBM3", .total = 81559ull << 20, .reserved = 480ull << 20,
-                          .persistence = 1};
+                          .persistence = 1, .watts = 70, .sm_clock = 1980, .mem_clock = 2619, .celsius = 30};
     snprintf(gpu.uuid, sizeof gpu.uuid, "GPU-51300000-0000-4000-8000-%012zx", scenario.gpu_count);
     bool parsed = parse_fields(rest, (struct field[]){TEXT(gpu, name), TEXT(gpu, uuid), NUMBER(gpu, total),
                                                       NUMBER(gpu, reserved), NUMBER(gpu, unlisted),
                                                       NUMBER(gpu, util), NUMBER(gpu, mig), NUMBER(gpu, accounting),
-                                                      NUMBER(gpu, persistence), {0}});
+                                                      NUMBER(gpu, persistence), NUMBER(gpu, watts),
+                                                      NUMBER(gpu, sm_clock), NUMBER(gpu, mem_clock),
+                                                      NUMBER(gpu, celsius), NUMBER(gpu, tx_kb), NUMBER(gpu, rx_kb),
+                                                      NUMBER(gpu, energy_mj), NUMBER(gpu, metered),
+                                                      NUMBER(gpu, corrected), NUMBER(gpu, uncorrected),
+                                                      NUMBER(gpu, replays), SLOWED(power, POWER),
+                                                      SLOWED(thermal, THERMAL), SLOWED(sync_boost, SYNC_BOOST),
+                                                      SLOWED(board_limit, BOARD_LIMIT),
+                                                      SLOWED(low_utilization, LOW_UTILIZATION),
+                                                      SLOWED(reliability, RELIABILITY), {0}});
     scenario.gpus[scenario.gpu_count++] = gpu;
     return parsed;
 }
@@ -117,6 +127,15 @@ static bool parse_record(char *rest)
     return parsed;
 }
 
+static bool parse_xid(char *rest)
+{
+    struct sim_xid xid = {0};
+    bool parsed = parse_fields(rest, (struct field[]){NUMBER(xid, gpu), NUMBER(xid, code), {0}});
+    scenario.xids = grown(scenario.xids, scenario.xid_count, sizeof xid);
+    scenario.xids[scenario.xid_count++] = xid;
+    return parsed;
+}
+
 static bool parse_fault(char *rest)
 {
     struct sim_fault fault = {.gpu = ALL_ONES};
@@ -133,7 +152,7 @@ static bool parse_line(char *line)
         const char *word;
         bool (*parse)(char *);
     } kinds[] = {{"driver", parse_driver}, {"gpu", parse_gpu}, {"process", parse_process},
-                 {"record", parse_record}, {"fault", parse_fault}};
+                 {"record", parse_record}, {"xid", parse_xid}, {"fault", parse_fault}};
 
     line[strcspn(line, "\r\n")] = '\0';
     line += strspn(line, " \t");
@@ -153,6 +172,7 @@ static void forget(void)
             close(scenario.processes[i].pidfd);
     free(scenario.processes);
     free(scenario.records);
+    free(scenario.xids);
     free(scenario.faults);
     memset(&scenario, 0, sizeof scenario);
 }

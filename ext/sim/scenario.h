@@ -10,6 +10,7 @@
 
 #define GPU_LIMIT 64
 #define MIG_SLOTS 7
+#define SLOWDOWN_REASONS 6
 #define ALL_ONES UINT64_MAX
 
 enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENT = 4 };
@@ -17,6 +18,8 @@ enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENT = 4 };
 struct sim_gpu {
     char name[96], uuid[96];
     uint64_t total, reserved, unlisted, util, mig, accounting, persistence;
+    uint64_t watts, sm_clock, mem_clock, celsius, tx_kb, rx_kb;
+    uint64_t energy_mj, metered, corrected, uncorrected, replays, slowed_ms[SLOWDOWN_REASONS];
 };
 
 struct sim_process {
@@ -26,6 +29,10 @@ struct sim_process {
 
 struct sim_record {
     uint64_t gpu, pid, start_us, time_ms, util, max_mem;
+};
+
+struct sim_xid {
+    uint64_t gpu, code;
 };
 
 struct sim_fault {
@@ -42,6 +49,8 @@ struct scenario {
     size_t process_count;
     struct sim_record *records;
     size_t record_count;
+    struct sim_xid *xids;
+    size_t xid_count;
     struct sim_fault *faults;
     size_t fault_count;
 };

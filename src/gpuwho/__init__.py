@@ -11,10 +11,12 @@ __all__ = [
     "Gpu",
     "GpuwhoError",
     "InputError",
+    "JobWindow",
     "Lease",
     "Process",
     "Snapshot",
     "WaitTimeout",
+    "job",
     "snapshot",
     "turn",
     "wait",
@@ -23,6 +25,7 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuwho.errors import DriverError, DriverTimeout, GpuwhoError, InputError, WaitTimeout
+    from gpuwho.history.jobs.api import JobWindow, job
     from gpuwho.live.api import snapshot, wait
     from gpuwho.live.model import Gpu, Lease, Process, Snapshot
     from gpuwho.queue.turning import turn
@@ -32,6 +35,7 @@ else:
         "gpuwho.errors": ("DriverError", "DriverTimeout", "GpuwhoError", "InputError", "WaitTimeout"),
         "gpuwho.live.model": ("Gpu", "Lease", "Process", "Snapshot"),
         "gpuwho.queue.turning": ("turn",),
+        "gpuwho.history.jobs.api": ("JobWindow", "job"),
         "gpuwho.live.api": ("snapshot", "wait"),
     }
 

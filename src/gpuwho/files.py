@@ -41,7 +41,14 @@ def write_all(descriptor: int, content: bytes) -> None:
         rest = rest[posix.write(descriptor, rest) :]
 
 
-def replace(path: str, content: bytes, mode: int = 0o644, durable: bool = False, draft: str | None = None) -> None:
+def replace(
+    path: str,
+    content: bytes,
+    mode: int = 0o644,
+    durable: bool = False,
+    draft: str | None = None,
+    owner: int | None = None,
+) -> None:
     """Readers see the old content or the new. Writers that do not take turns each need their own `draft`."""
     draft = draft or f"{path}.new"
     remove(draft)
@@ -49,6 +56,8 @@ def replace(path: str, content: bytes, mode: int = 0o644, durable: bool = False,
     try:
         write_all(descriptor, content)
         posix.fchmod(descriptor, mode)
+        if owner is not None:
+            posix.fchown(descriptor, owner, -1)
         if durable:
             posix.fsync(descriptor)
         posix.replace(draft, path)

@@ -59,3 +59,10 @@ def test_the_report_shows_weeks_of_history(server):
 def test_events_go_on_happening(server):
     follower = server.start("demo", "events", "--follow", "--since", "now")
     assert " start " in follower.stdout.readline()
+
+
+def test_job_windows(server):
+    assert server.output("demo", "job", "list").count("closed") == 3
+    assert "was shared with carmen" in server.output("demo", "job", "show")
+    assert "GPU 1 sat idle" in server.output("demo", "job", "show", "4187", "--verbose")
+    assert not server.state_dir.exists()

@@ -162,3 +162,31 @@ def test_a_bench_reports_its_company_and_its_load(server, queue):
     assert "shared its card with 1 other job, mean load 40%" in result.stderr
     (bench,) = server.json("stats")["benches"]
     assert [bench[key] for key in ("class", "cmd", "shared_with", "mean_load")] == ["bench", "sleep 0.5", 1, 40]
+
+
+def test_one_ctrl_c_ends_a_shell_loop(server, screen):
+    server.variables |= {"PS1": "$ ", "HISTFILE": "/dev/null"}
+    server.spawn("bash", "--norc", "-i", **screen.attach())
+    screen.type(f"for n in 1 2; do {server.command} run -- sh -c 'echo pass$0; exec sleep 600' $n; done\n")
+    screen.await_text("pass1")
+    screen.type("\x03")
+    eventually(lambda: screen.text().endswith("$"))
+    screen.type("echo code $?\n")
+    assert "pass2" not in screen.await_text("code 130")
+
+
+def test_the_timeout_holds_against_a_driver_that_hangs(server):
+    server.play("gpu", "fault call=compute hang=1")
+    server.settings.write_text('[snapshot]\ndriver_timeout = "1h"\n')
+    assert "timed out" in server.error("run", "--timeout", "0.1", "--", "true", code=124)
+
+
+def test_a_run_inside_a_job_says_what_it_waits_on(server):
+    assert "inside job" in server.run("run", "--", server.command, "run", "-t", "0.5", "--", "true").stderr
+
+
+def test_the_ticket_never_stands_in_for_a_closed_stream(server):
+    script = f"{server.command} run -- sh -c 'ls -l /proc/$$/fd/ >$0' {server.folder}/listing <&- >&- 2>&-"
+    assert server.spawn("sh", "-c", script).wait() == 0
+    (line,) = [line for line in (server.folder / "listing").read_text().splitlines() if "/queue/" in line]
+    assert int(line.split()[-3]) >= 10

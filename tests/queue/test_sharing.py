@@ -246,3 +246,13 @@ main()
     assert "every lane is held" in late.stderr.readline()
     holder.finish()
     assert late.stdout.readline() == "ran\n"
+
+
+def test_taking_the_name_of_a_users_note_does_not_move_them_up(server, shared_queue):
+    (server.runtime_dir / "queue/served-61001").touch()
+    for uid in (61_002, 61_001):
+        shared_queue.submit(uid=uid).finish()
+    shared_queue.running()
+    for uid in (61_001, 61_002):
+        shared_queue.waiting(uid=uid)
+    assert [job["uid"] for job in shared_queue.jobs()[1:]] == [61_002, 61_001]

@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 
 import pytest
@@ -81,3 +83,17 @@ for number in range(1, 11):
     assert 10 <= paced["gap_ms_p50"] <= paced["gap_ms_max"]
     assert [plain[key] for key in keys] == ["plain", 1, 0, None, None, None, None]
     assert "80%" in server.output("stats", "--pace")
+
+
+def test_after_an_interrupted_turn_the_next_one_waits_for_a_lane(server, queue):
+    lender = queue.running("--as", "long")
+    borrower = queue.waiting("--as", "short")
+    lender.tell(f"{server.command} turn & echo $!; wait; echo back")
+    turning = int(lender.wrapper.stdout.readline())
+    borrower.await_start()
+    os.kill(turning, signal.SIGKILL)
+    assert is_back(lender)
+    take_turn(server, lender)
+    eventually(lambda: queue.reasons() == ["lent its lane; every lane is held"])
+    borrower.finish()
+    assert is_back(lender)

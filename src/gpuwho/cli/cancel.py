@@ -8,6 +8,6 @@ from gpuwho.queue.scene import Surveyor
 
 
 def main(options: Options) -> int:
-    cancel(Surveyor(observer_for(options)), options.job_id)
+    cancel(Surveyor(observer_for(options)), options.job_id or "")
     write(f"cancelled job {options.job_id}\n")
     return 0

@@ -20,7 +20,12 @@ def _collect_in_background(state_dir: str) -> None:
 
 
 def main(options: Options) -> int:
-    inner = parse(options.words or [])
+    words = options.words or []
+    if words[:2] == ["job", "show"] and all(word.startswith("-") and "pid" not in word for word in words[2:]):
+        from gpuwho.demo.jobs import LATEST_ID
+
+        words = [*words, LATEST_ID]
+    inner = parse(words)
     if inner.command == "demo":
         raise InputError("demo takes another command, such as `gpuwho demo wait --any`")
     if inner.state_dir:
@@ -37,6 +42,10 @@ def main(options: Options) -> int:
             from gpuwho.demo.queueing import write_diary
 
             write_diary(server.state_dir, time.time())
+        if inner.command == "job":
+            from gpuwho.demo.jobs import write_jobs
+
+            write_jobs(server.state_dir, time.time())
         if inner.command == "events" and inner.follow:
             _collect_in_background(server.state_dir)
         return dispatch(inner)

@@ -58,7 +58,12 @@ class Options:
     longest_ms: float | None = None
     days = 7
     pace = False
-    job_id = ""
+    job_id: str | None = None
+
+    action = ""
+    cards: list[str] | None = None
+    pid: int | None = None
+    owner: str | None = None
 
     words: list[str] | None = None
     simulated = False

@@ -36,11 +36,10 @@ NO_COLOR turns colour off. An empty variable counts as unset.""",
 class Parser(argparse.ArgumentParser):
     """Reports a mistake as one line, and leaves the defaults to Options."""
 
-    commands: dict[str, Parser]
-
     def __init__(self, **keywords: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(**keywords, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+        self.commands: dict[str, Parser] = {}
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message} (see `{self.prog} --help`)")
@@ -78,9 +77,19 @@ def _add_gpu_flag(parser: Parser, about: str) -> None:
     parser.add_argument("-g", "--gpu", action="append", type=values.gpu_index, metavar="N", help=f"{about}; repeatable")
 
 
+def _add_json_flag(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+
+
+def _add_command(subparsers: argparse._SubParsersAction[Parser], name: str, about: str) -> Parser:
+    command = subparsers.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
+    _add_global_flags(command, listed=False)
+    return command
+
+
 def _define_snapshot(parser: Parser) -> None:
     _add_gpu_flag(parser, "show only this GPU")
-    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    _add_json_flag(parser)
     parser.add_argument(
         "--watch",
         nargs="?",
@@ -159,15 +168,18 @@ def _define_run(parser: Parser) -> None:
     flag = parser.add_argument
     flag("--gpus", type=values.positive_count, metavar="N", help="this many GPUs, all at once (default: 1)")
     _add_gpu_flag(parser, "use this GPU; with --gpus, choose among these")
-    flag("--vram", type=values.size, metavar="SIZE", help="the memory that it needs on each GPU")
+    flag("--vram", type=values.size, metavar="SIZE", help="the memory that it needs on each GPU, such as 20G")
     flag("--as", dest="label", metavar="LABEL", help="the name that it takes turns under (default: the user's)")
     classes = ("interactive", "normal", "bench", "background")
     flag("--class", dest="job_class", choices=classes, help="how urgent it is (default: normal)")
-    flag("-t", "--timeout", type=values.seconds, metavar="S", help="give up waiting after this long")
+    flag(
+        "-t", "--timeout", type=values.seconds, metavar="S", help="give up waiting after this long (default: 0, never)"
+    )
     flag("--budget", type=values.seconds, metavar="S", help="show it as over after this long; stop it at twice")
     flag("--stall", type=values.seconds, metavar="S", help="stop it after this long with no GPU work and no turn")
     flag("--mem-max", type=values.size, metavar="SIZE", help="stop it above this much host memory")
     flag("--vram-max", type=values.size, metavar="SIZE", help="stop it above this much memory on a GPU")
+    flag("--job", dest="job_id", metavar="ID", help="record a job window under this id, and print its summary")
     flag("words", nargs="*", metavar="-- COMMAND", help="the command and its arguments")
 
 
@@ -177,18 +189,42 @@ def _define_turn(parser: Parser) -> None:
     flag("--longest-ms", type=values.milliseconds, metavar="N", help="the longest single submission in it")
 
 
-def _define_status(parser: Parser) -> None:
-    parser.add_argument("--json", action="store_true", help="print one line of JSON")
-
-
 def _define_stats(parser: Parser) -> None:
     parser.add_argument("--days", type=values.days, metavar="N", help="today and the days before it (default: 7)")
     parser.add_argument("--pace", action="store_true", help="show how often each label takes turns")
-    parser.add_argument("--json", action="store_true", help="print one line of JSON")
+    _add_json_flag(parser)
 
 
 def _define_cancel(parser: Parser) -> None:
     parser.add_argument("job_id", metavar="ID", help="as `gpuwho status` shows it")
+
+
+def _define_job(parser: Parser) -> None:
+    subparsers = parser.add_subparsers(dest="action", title="actions", metavar="ACTION", required=True)
+
+    def action(name: str, about: str) -> Parser:
+        command = parser.commands[name] = _add_command(subparsers, name, about)
+        command.add_argument("--user", dest="owner", metavar="NAME", help="for root: this user's jobs, by name or uid")
+        return command
+
+    start = action("start", "open a window over some GPUs").add_argument
+    start("job_id", metavar="ID", help="printable text of 1 to 64 characters")
+    cards = "cover this GPU; repeatable (default: those in CUDA_VISIBLE_DEVICES if unambiguous, else all)"
+    start("-g", "--gpu", dest="cards", action="append", metavar="N|UUID", help=cards)
+    action("stop", "close a window").add_argument("job_id", metavar="ID", help="the window's id")
+
+    show = action("show", "summarise a window or a process")
+    subject = show.add_mutually_exclusive_group(required=True).add_argument
+    subject("job_id", nargs="?", default=None, metavar="ID", help="the window's id")
+    subject("--pid", type=values.count, metavar="PID", help="a process, running or finished")
+    _add_gpu_flag(show, "with --pid: only on this GPU")
+    show.add_argument("-v", "--verbose", action="store_true", help="each GPU too, with its processes and events")
+    for command in (show, action("list", "list the windows")):
+        _add_json_flag(command)
+
+    which = action("remove", "forget a window, and free its id").add_mutually_exclusive_group(required=True)
+    which.add_argument("job_id", nargs="?", default=None, metavar="ID", help="the window's id")
+    which.add_argument("--all", dest="reach", action="store_const", const="all", help="all of this user's")
 
 
 def _define_demo(parser: Parser) -> None:
@@ -201,11 +237,12 @@ _COMMANDS = {
     "collect": ("record who is on the GPUs, once or continually", _define_collect),
     "report": ("show who used how much", _define_report),
     "events": ("list the recorded starts and ends of jobs", _define_events),
+    "job": ("summarise what one job or process did to its GPUs", _define_job),
     "prune": ("delete old months of history", _define_prune),
     "setup": ("turn the driver's accounting mode on; needs root", _define_setup),
     "run": ("wait for a turn on the GPUs, then run a command", _define_run),
     "turn": ("inside a job: lend its lane if someone should go first", _define_turn),
-    "status": ("show the queue, and why each job waits", _define_status),
+    "status": ("show the queue, and why each job waits", _add_json_flag),
     "stats": ("show how the queue shared the cards", _define_stats),
     "cancel": ("stop a job of the queue, or take it out", _define_cancel),
     "pause": ("start no new jobs; needs root or the queue's admin group", lambda _: None),
@@ -224,12 +261,9 @@ def build_parser() -> Parser:
     _define_snapshot(parser)
     _add_global_flags(parser, listed=True)
     subparsers = parser.add_subparsers(dest="command", title="commands", metavar="[COMMAND]")
-    parser.commands = {}
     for name, (about, define) in _COMMANDS.items():
-        command = subparsers.add_parser(name, help=about, description=f"{about[0].upper()}{about[1:]}.")
-        define(command)
-        _add_global_flags(command, listed=False)
-        parser.commands[name] = command
+        parser.commands[name] = _add_command(subparsers, name, about)
+        define(parser.commands[name])
     return parser
 
 
@@ -257,6 +291,9 @@ def parse_arguments(arguments: list[str]) -> Options:
             break
         if word == "help":
             rest = [*rest[:position], *rest[position + 1 :], "--help"]
+        elif parser is not top and word in parser.commands:
+            options.action, parser = rest.pop(position), parser.commands[word]
+            break
         elif parser is top and word in _COMMANDS:
             options.command, parser = rest.pop(position), top.commands[word]
             if word == "demo" and rest not in (["--help"], ["-h"], ["help"]):

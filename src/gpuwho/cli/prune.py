@@ -9,11 +9,10 @@ from gpuwho.cli.options import Options
 from gpuwho.cli.progress import Progress
 from gpuwho.cli.terminal import write, write_stderr
 from gpuwho.errors import InputError
-from gpuwho.history import pruning
-from gpuwho.history.months import MonthFile, list_prunable
+from gpuwho.history import gauges, pruning
+from gpuwho.history.months import EVENTS, USAGE, MonthFile, list_prunable
 from gpuwho.history.usage import by_month
 from gpuwho.history.when import parse_age, parse_when
-from gpuwho.live.shared_folders import SPOOL
 from gpuwho.units import format_file_size
 
 
@@ -32,8 +31,10 @@ def _choose(options: Options, state_dir: str, now: float) -> list[MonthFile]:
 
 
 def _names(files: list[MonthFile]) -> str:
-    names = [os.path.basename(file.path) for file in files if file.kind != SPOOL]
-    return " ".join(names + [f"({len(files) - len(names)} in the spool)"] * (len(names) < len(files)))
+    names = [os.path.basename(file.path) for file in files if file.kind in (EVENTS, USAGE)]
+    counts = {"of gauges": sum(file.kind == gauges.FOLDER for file in files)}
+    counts["in the spool"] = len(files) - len(names) - counts["of gauges"]
+    return " ".join(names + [f"({count} {what})" for what, count in counts.items() if count])
 
 
 def _confirmed(question: str) -> bool:

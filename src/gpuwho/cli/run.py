@@ -6,35 +6,28 @@ from gpuwho import _native, places
 from gpuwho.cli.observing import observer_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import warn
-from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.errors import DriverTimeout, GpuwhoError, InputError, WaitTimeout
 from gpuwho.live import shared_folders
 from gpuwho.live.leases import COMMAND_LIMIT, LABEL_LIMIT, Job
 from gpuwho.live.names import user_names
 from gpuwho.live.observer import check_indices
 from gpuwho.live.privacy import keeps_arguments, program_name
 from gpuwho.queue.policy import impossibility
-from gpuwho.queue.running import OWN_ERROR, Limits, Run
+from gpuwho.queue.running import OWN_ERROR, STOPPED, Limits, Run
 from gpuwho.queue.scene import Scene, Surveyor
 from gpuwho.settings import Settings
 
 
 def prepare_folders(options: Options) -> str:
-    """Returns the state directory. An ordinary user makes folders only where they asked for their own."""
-    state_dir, is_root = options.state_dir or places.state_dir(), posix.geteuid() == 0
-    try:
-        if is_root or places.variable("GPUWHO_RUNTIME_DIR"):
-            shared_folders.create_runtime_folders()
-        if is_root or options.state_dir or places.variable("GPUWHO_STATE_DIR"):
-            shared_folders.create_spool(state_dir)
-    except OSError:
-        pass  # the queue is checked below, and a missing spool is reported when it is written to
+    """Returns the state directory."""
+    shared_folders.create_where_entitled(options.state_dir)
     for name in (shared_folders.QUEUE, shared_folders.LEASES):
         if not posix.access(f"{places.runtime_dir()}/{name}", posix.W_OK | posix.X_OK):
             raise GpuwhoError(
                 f"the queue is not set up in {places.runtime_dir()}: ask the administrator to run `gpuwho collect` "
                 "once as root, or set GPUWHO_RUNTIME_DIR and GPUWHO_STATE_DIR to folders of your own for a private one"
             )
-    return state_dir
+    return options.state_dir or places.state_dir()
 
 
 def _limits(options: Options, settings: Settings) -> Limits:
@@ -53,13 +46,16 @@ def _limits(options: Options, settings: Settings) -> Limits:
 
 def _job(options: Options, command: list[str], surveyor: Surveyor) -> Job:
     scene = Scene()
-    surveyor.read_cards(scene)
+    is_hurried = 0 < (options.timeout or 0) < surveyor.observer.patience_s()
+    surveyor.read_cards(scene, max(options.timeout or 0, 0.5) if is_hurried else None)
+    if is_hurried and isinstance(scene.driver_error, DriverTimeout):
+        raise WaitTimeout(f"timed out after {options.timeout:g} s: {scene.driver_error}")
     if scene.driver_error:
         raise scene.driver_error
     job = Job()
     job.id, job.uid, job.job_class = posix.urandom(4).hex(), posix.geteuid(), options.job_class
     job.label = user_names({job.uid})[job.uid][:LABEL_LIMIT] if options.label is None else options.label
-    if not (0 < len(job.label) <= LABEL_LIMIT and job.label.isprintable()):
+    if not (0 < len(job.label) <= LABEL_LIMIT and job.label.isprintable() and job.label.strip()):
         raise InputError(f"--as needs printable text of 1 to {LABEL_LIMIT} characters, not {job.label!r:.80}")
     job.cmd = " ".join(command)[:COMMAND_LIMIT]
     if not keeps_arguments(surveyor.settings, surveyor.observer.proc_root):
@@ -88,7 +84,20 @@ def main(options: Options) -> int:
         state_dir, limits = prepare_folders(options), _limits(options, surveyor.settings)
         job = _job(options, options.words, surveyor)
         job.budget_s = limits.budget_s
-        return Run(surveyor, job, limits, state_dir, warn).execute(options.words, options.timeout)
+        run = Run(surveyor, job, limits, state_dir, warn)
+        if options.job_id is None:
+            exit_code = run.execute(options.words, options.timeout)
+        else:
+            from gpuwho.cli.run_window import RunWindow
+
+            window = RunWindow(state_dir, options.job_id, surveyor.observer)
+            exit_code = run.execute(options.words, options.timeout, window.open, window.close)
+            window.print_summary()
+        run.die_if_interrupted()
+        return exit_code
+    except WaitTimeout as error:
+        warn(str(error))
+        return STOPPED
     except OSError as error:
         warn(f"{error.filename or 'the queue'}: {error.strerror}")
     except GpuwhoError as error:

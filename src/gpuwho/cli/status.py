@@ -41,7 +41,7 @@ def _card(gpu: Row) -> list[Cell]:
     return [
         (f"GPU {gpu['index']}", None),
         (f"{gpu['lanes_held']}/{gpu['lanes']} lanes", None),
-        (f"{'-' if gpu['util'] is None else gpu['util']}% busy", None),
+        ("-" if gpu["util"] is None else f"{gpu['util']}% busy", None),
         (f"{format_size(gpu['mem_used'])}/{format_size(gpu['mem_total'])}", None),
         (f"held {gpu['usage']['busy']:.0%} of the past hour", DIM),
         (trouble or (f"outside the queue: {gpu['outsider']}" if gpu["outsider"] else ""), YELLOW),

@@ -53,6 +53,11 @@ JOBS = (
 )
 
 
+def uuid_of(gpu: int) -> str:
+    """As the simulated driver numbers its cards."""
+    return f"GPU-51300000-0000-4000-8000-{gpu:012x}"
+
+
 class Running(NamedTuple):
     job: Job
     pid: int

@@ -46,7 +46,7 @@ def write_diary(state_dir: str, now: float) -> None:
         label, run_s, gaps = luck.choices(_LABELS, (5, 2, 3, 1))[0], luck.uniform(100, 3000), Histogram()
         for _ in range(turns := luck.randrange(200) * (label != "finetune")):
             gaps.add(luck.lognormvariate(3 + len(label) / 2, 0.6))
-        gpu = f"GPU-51300000-0000-4000-8000-{luck.choice((2, 4, 5)):012x}"
+        gpu = cast.uuid_of(luck.choice((2, 4, 5)))
         common = {"t": moment, "id": f"{luck.getrandbits(32):08x}", "label": label}
         lines.append(
             common | {"ev": "hold", "gpus": [gpu], "begin": moment - run_s, "wait_s": luck.expovariate(1 / 200)}

@@ -5,8 +5,11 @@ import os
 import time
 from collections.abc import Callable
 
+import orjson
+
 from gpuwho.errors import DriverError, GpuwhoError
-from gpuwho.history import Line, Warn, meter
+from gpuwho.history import Line, Warn, gauges, meter
+from gpuwho.history.instruments import Instruments
 from gpuwho.history.ledger import Ledger
 from gpuwho.history.locks import RESIDENT_LOCK, WRITE_LOCK, Lock
 from gpuwho.history.lookout import Lookout
@@ -44,6 +47,7 @@ class Collector:
         self._store = Store(state_dir)
         self._write_lock = Lock(state_dir, WRITE_LOCK)
         self._resident_lock = Lock(state_dir, RESIDENT_LOCK)
+        self._instruments: Instruments | None = None
         self._unechoed: list[Line] = []
         self._complaints: dict[str, str | None] = {}
         create_folders(state_dir)
@@ -59,7 +63,7 @@ class Collector:
             if not self._write_lock.take() or not self._resident_lock.take():
                 return
             self._resident_lock.release()
-            ledger = recover(self._state_dir, self._warn)
+            ledger = self._recover()
             trouble, _ = self._tick(ledger, Lookout(None))
             self._write(ledger)
         if trouble:
@@ -74,7 +78,8 @@ class Collector:
         while not self._write_lock.take():
             if stop_requested_within(0.05):
                 return
-        ledger, lookout = recover(self._state_dir, self._warn), Lookout(interval_s)
+        ledger, lookout = self._recover(), Lookout(interval_s)
+        self._instruments = Instruments(self._state_dir, interval_s, lookout.allowance_s)
         self._write_lock.release()
 
         due = time.monotonic()
@@ -88,8 +93,17 @@ class Collector:
             published.withdraw()
         self._tick(ledger, lookout, _PARTING_PATIENCE_S)
         self._store.add([], meter.close_minute(ledger))
+        self._store.add_gauges(self._instruments.recorder.finish())
+        ledger.gauges = ""
         self._write_lock.take(wait=True)
         self._write(ledger)
+
+    def _recover(self) -> Ledger:
+        ledger = recover(self._state_dir, self._warn)
+        if left_in_progress := gauges.parse_line(ledger.gauges):
+            self._store.add_gauges([left_in_progress])
+        ledger.gauges = ""
+        return ledger
 
     def _complain(self, topic: str, problem: object) -> None:
         """Says when a trouble begins, changes or ends, not at every tick that it lasts."""
@@ -145,6 +159,11 @@ class Collector:
         tick = Tick(ledger, seen)
         self._store.add(tick.events, tick.usage)
         self._unechoed += tick.events
+        if instruments := self._instruments:
+            patience_s = timeout_s or self._observer.patience_s()
+            self._store.add_gauges(instruments.tick(seen, ledger.open, patience_s, parting=timeout_s is not None))
+            line = instruments.recorder.line_in_progress()
+            ledger.gauges = orjson.dumps(line).decode() if line else ""
         return seen.trouble, snapshot
 
     def _write(self, ledger: Ledger) -> None:

@@ -11,19 +11,18 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.history import Line
 from gpuwho.history.lines import open_plain, parse_leniently
 from gpuwho.history.when import LATEST
+from gpuwho.live.clock import STEP_THRESHOLD_S
 
 STATE_NAME = "state.json"
 SCHEMA = 1
 # The timer ticks each minute, and systemd may let it slip by another.
 ONE_SHOT_ALLOWANCE_S = 150.0
-# Less than this between two estimates of the boot time is noise, not a stepped clock.
-_STEP_THRESHOLD_S = 0.5
 _SIZE_LIMIT = 256 << 20
 
 
 def _step_s(booted_before: float | None, booted: float) -> float:
     step_s = 0.0 if booted_before is None else booted - booted_before
-    return step_s if abs(step_s) > _STEP_THRESHOLD_S else 0.0
+    return step_s if abs(step_s) > STEP_THRESHOLD_S else 0.0
 
 
 @dataclass(slots=True)
@@ -130,6 +129,8 @@ class Ledger:
     """The recent files' sizes: what lies beyond was written after this state was."""
     last_lines: dict[str, str] = field(default_factory=dict)
     """What was last added to each, in case it is torn off."""
+    gauges: str = ""
+    """The line of the gauge file that is in progress."""
 
     def step_to(self, booted: float) -> float:
         """How far the clock was stepped, if this is the boot time now."""

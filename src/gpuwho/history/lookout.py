@@ -9,19 +9,10 @@ from gpuwho.history.observation import AccountingRecord, CardView, Observation, 
 from gpuwho.live import binding
 from gpuwho.live.accounting import RecordReader
 from gpuwho.live.activity import read_activity
-from gpuwho.live.boot import read_boot_id
+from gpuwho.live.clock import read_clock
 from gpuwho.live.model import Gpu, Process, Snapshot
 from gpuwho.live.observer import Observer
 from gpuwho.live.processes import Record
-
-
-def _clocks() -> tuple[float, float]:
-    """The time, and the boot time by that clock."""
-    while True:
-        uptime_s, now = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
-        # Being stopped between the two readings would look like a stepped clock.
-        if time.clock_gettime(time.CLOCK_BOOTTIME) - uptime_s < 0.05:
-            return now, now - uptime_s
 
 
 def _sighting(process: Process, hidden: bool, redact: Callable[[str], str]) -> Sighting:
@@ -46,8 +37,8 @@ class Lookout:
             snapshot = observer.snapshot(timeout_s=timeout_s)
         except DriverError as error:
             trouble = str(error)
-        now, booted = _clocks()
-        seen = Observation(now, read_boot_id(observer.proc_root), booted, self.allowance_s, bool(self._interval_s))
+        clock = read_clock(observer.proc_root)
+        seen = Observation(clock.now, clock.boot, clock.booted, self.allowance_s, bool(self._interval_s))
         seen.trouble = trouble
         if snapshot:
             seen.cards = [self._view(gpu, redact) for gpu in snapshot.gpus]

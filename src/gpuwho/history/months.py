@@ -6,7 +6,8 @@ import time
 from typing import NamedTuple
 
 from gpuwho.errors import InputError
-from gpuwho.live.shared_folders import SPOOL, names_in
+from gpuwho.history import gauges
+from gpuwho.live.shared_folders import MARKS, SPOOL, names_in
 from gpuwho.units import format_file_size
 
 EVENTS, USAGE = "events", "usage"
@@ -14,7 +15,7 @@ EVENTS, USAGE = "events", "usage"
 CARRIED_NAME = "carried.jsonl"
 
 _NAME = re.compile(r"(events|usage)-(\d{4}-(?:0[1-9]|1[0-2]))\.jsonl(\.gz)?", re.ASCII)
-_SPOOL_NAME = re.compile(r"[a-z]+-(\d{4}-\d\d)\.", re.ASCII)
+_SPOOL_NAME = re.compile(r"(?:[a-z]+-)?(\d{4}-\d\d)\.", re.ASCII)
 
 
 class MonthFile(NamedTuple):
@@ -50,12 +51,13 @@ def list_files(state_dir: str, kind: str | None = None) -> list[MonthFile]:
 
 
 def list_prunable(state_dir: str) -> list[MonthFile]:
-    """The monthly files, and what users keep in the spool for each month."""
-    spool = f"{state_dir}/{SPOOL}"
-    matches = filter(None, map(_SPOOL_NAME.match, names_in(spool)))
-    return sorted(
-        list_files(state_dir) + [MonthFile(match[1], True, SPOOL, f"{spool}/{match.string}") for match in matches]
-    )
+    """The monthly files, the days of gauges, and what users keep for each month."""
+    found = list_files(state_dir)
+    found += [MonthFile(day[:7], True, gauges.FOLDER, path) for day, path in gauges.list_days(state_dir)]
+    for folder in (f"{state_dir}/{SPOOL}", f"{state_dir}/{MARKS}"):
+        matches = filter(None, map(_SPOOL_NAME.match, names_in(folder)))
+        found += [MonthFile(match[1], True, SPOOL, f"{folder}/{match.string}") for match in matches]
+    return sorted(found)
 
 
 def log_size(state_dir: str) -> int:

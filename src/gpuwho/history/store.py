@@ -7,7 +7,7 @@ import shutil
 import orjson
 
 from gpuwho import files
-from gpuwho.history import Line
+from gpuwho.history import Line, gauges
 from gpuwho.history.ledger import STATE_NAME, Ledger, serialise
 from gpuwho.history.lines import open_plain
 from gpuwho.history.months import EVENTS, USAGE, file_name, list_files, month_of
@@ -18,7 +18,7 @@ _TAIL_SIZE = 1 << 16
 
 
 def create_folders(state_dir: str) -> None:
-    files.make_folder(state_dir)
+    files.make_folder(f"{state_dir}/{gauges.FOLDER}")
     if os.geteuid() == 0:
         create_spool(state_dir)
 
@@ -73,14 +73,22 @@ class Store:
     def __init__(self, state_dir: str) -> None:
         self._state_dir = state_dir
         self._waiting: dict[str, bytearray] = {}
+        self._compressed_before = ""
 
     def add(self, events: list[Line], usage: list[Line]) -> None:
         for kind, lines in ((EVENTS, events), (USAGE, usage)):
             for line in lines:
-                self._waiting.setdefault(file_name(kind, line["t"]), bytearray()).extend(orjson.dumps(line) + b"\n")
+                self._hold(file_name(kind, line["t"]), line)
+
+    def add_gauges(self, lines: list[Line]) -> None:
+        for line in lines:
+            self._hold(gauges.file_name(line["t"]), line)
+
+    def _hold(self, name: str, line: Line) -> None:
+        self._waiting.setdefault(name, bytearray()).extend(orjson.dumps(line) + b"\n")
 
     def commit(self, ledger: Ledger) -> None:
-        """Events, then usage, then the state that reflects them."""
+        """Events, then gauges and usage, then the state that reflects them."""
         for name, last_lines in ledger.last_lines.items():
             path = f"{self._state_dir}/{os.path.basename(name)}"
             if lost := _torn_off(path, ledger.sizes.get(name, 0), last_lines):
@@ -102,10 +110,15 @@ class Store:
         files.replace(f"{self._state_dir}/{STATE_NAME}", serialise(ledger), durable=True)
 
     def compress_finished_months(self, now: float) -> None:
-        """Usage files only: the event log stays as 0.1.2 left it to its administrator."""
+        """Usage, and days of gauges: the event log stays as 0.1.2 left it to its administrator."""
         for file in list_files(self._state_dir, USAGE):
             if file.plain and file.month < month_of(now - 600) and not os.path.islink(file.path):
                 _compress(file.path)
+        if (today := gauges.day_of(now - 600)) != self._compressed_before:
+            for day, path in gauges.list_days(self._state_dir):
+                if day < today and not path.endswith(".gz") and not os.path.islink(path):
+                    _compress(path)
+            self._compressed_before = today
 
 
 def _compress(path: str) -> None:

@@ -35,7 +35,10 @@ class Tally:
 
 
 class Tallies:
-    """`edges` bound the periods, and the first and last bound the window. Take stays out as they end."""
+    """`edges` bound the periods, and the first and last bound the window; with none, nothing is read.
+
+    Take stays out as they end.
+    """
 
     def __init__(
         self,
@@ -46,9 +49,9 @@ class Tallies:
         progress: Callable[[int], None] | None,
     ) -> None:
         self._edges, self._warn, self._progress = edges, warn, progress
-        first, last = month_of(edges[0] - 60), month_of(edges[-1])
+        first, last = (month_of(edges[0] - 60), month_of(edges[-1])) if edges else ("", "")
         # A gap is filed under the month of its end, so later months can reach back into the window.
-        months = usage.by_month(list_files(state_dir, USAGE))
+        months = usage.by_month(list_files(state_dir, USAGE)) if edges else []
         self._unread = [entry for entry in months if first <= entry[0] <= last]
         self._unread += [entry for entry in months if entry[0] > last][:1]
         self.size_bytes = sum(file.size() for _, files in self._unread for file in files)

@@ -4,7 +4,7 @@ import posix
 
 from gpuwho import files, places
 
-QUEUE, LEASES, SPOOL = "queue", "leases", "spool"
+QUEUE, LEASES, SPOOL, MARKS = "queue", "leases", "spool", "marks"
 STICKY = 0o1777
 
 
@@ -14,7 +14,23 @@ def create_runtime_folders() -> None:
 
 
 def create_spool(state_dir: str) -> None:
-    files.make_folder(f"{state_dir}/{SPOOL}", STICKY)
+    for name in (SPOOL, MARKS):
+        files.make_folder(f"{state_dir}/{name}", STICKY)
+
+
+def create_where_entitled(chosen_state_dir: str | None) -> None:
+    """Root makes them all; an ordinary user, only where they asked for their own. Whoever needs one checks for it."""
+    is_root, state_dir = posix.geteuid() == 0, chosen_state_dir or places.variable("GPUWHO_STATE_DIR")
+    try:
+        if is_root or places.variable("GPUWHO_RUNTIME_DIR"):
+            create_runtime_folders()
+    except OSError:
+        pass
+    try:
+        if is_root or state_dir:
+            create_spool(state_dir or places.state_dir())
+    except OSError:
+        pass
 
 
 def names_in(folder: str) -> list[str]:

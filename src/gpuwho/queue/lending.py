@@ -12,7 +12,7 @@ from gpuwho.live.rules import load_rules
 from gpuwho.queue.bells import Bell
 from gpuwho.queue.logbook import BACK, LENT
 from gpuwho.queue.notes import note_served
-from gpuwho.queue.scene import Surveyor
+from gpuwho.queue.scene import Scene, Surveyor
 from gpuwho.queue.waiting import Waiter, write_lease
 from gpuwho.settings import load_settings
 
@@ -46,23 +46,31 @@ def lend_if_wanted(ticket_path: str, tell: Callable[[str], None]) -> tuple[bool,
         posix.close(descriptor)
 
 
+def _is_wanted(surveyor: Surveyor, scene: Scene, job: Job, lender: Job) -> bool:
+    # Those who get a lane anyway need none of ours.
+    served_anyway = {verdict.job.id for verdict in surveyor.settle(scene, ring=True) if verdict.gpus}
+    scene.holders.remove(job)
+    scene.waiters.append(lender)
+    scene.served |= dict.fromkeys([(job.uid, None), (job.uid, job.label)], lender.since)
+    granted = [verdict for verdict in surveyor.settle(scene, ring=False, own_id=job.id) if verdict.gpus]
+    return any(set(v.gpus) & set(job.gpus) and v.job.id not in {job.id, *served_anyway} for v in granted)
+
+
 def _lend(surveyor: Surveyor, job_id: str, tell: Callable[[str], None]) -> tuple[bool, bool]:
     scene = surveyor.read_queue()
     surveyor.drop_the_dead(scene)
     job = next((holder for holder in scene.holders if holder.id == job_id), None)
-    if job is None or not scene.waiters:
+    if job is None:
         return bool(scene.waiters), False
+    ahead = [uuid for holder in scene.holders if holder.since < job.since for uuid in holder.gpus if uuid in job.gpus]
+    if not (scene.waiters or ahead):
+        return False, False
     surveyor.read_cards(scene)
-    # Those who get a lane anyway need none of ours.
-    served_anyway = {verdict.job.id for verdict in surveyor.settle(scene, ring=True) if verdict.gpus}
-
-    lender = _as_lender(job)
-    scene.holders.remove(job)
-    scene.waiters.append(lender)
-    scene.served |= dict.fromkeys([(job.uid, None), (job.uid, job.label)], lender.since)
-    granted = [verdict for verdict in surveyor.settle(scene, ring=False, own_id=job_id) if verdict.gpus]
-    if not any(set(v.gpus) & set(job.gpus) and v.job.id not in {job_id, *served_anyway} for v in granted):
-        return True, False
+    anyone_waiting, lender = bool(scene.waiters), _as_lender(job)
+    # After a turn that was interrupted, the job is on a card whose lanes are all taken.
+    has_no_lane = any(ahead.count(card.uuid) >= card.lanes for card in scene.cards)
+    if not (has_no_lane or _is_wanted(surveyor, scene, job, lender)):
+        return anyone_waiting, False
 
     runtime_dir = surveyor.runtime_dir
     bell = Bell(runtime_dir, job_id)

@@ -29,9 +29,22 @@ def read_served(path: str, served: Served) -> None:
             continue
 
 
+def _own_served_file(folder: str, uid: int) -> str:
+    """Anyone can take the plain name first, so a random one stands by."""
+    plain = f"{SERVED_PREFIX}{uid}"
+    try:
+        if posix.lstat(f"{folder}/{plain}").st_uid != uid:
+            spares = [f"{folder}/{name}" for name in names_in(folder) if name.startswith(f"{plain}.")]
+            own = [path for path in spares if posix.lstat(path).st_uid == uid]
+            return own[0] if own else f"{folder}/{plain}.{posix.urandom(6).hex()}"
+    except FileNotFoundError:
+        pass
+    return f"{folder}/{plain}"
+
+
 def note_served(runtime_dir: str, label: str, now: float) -> None:
     uid = posix.geteuid()
-    path = f"{runtime_dir}/{QUEUE}/{SERVED_PREFIX}{uid}"
+    path = _own_served_file(f"{runtime_dir}/{QUEUE}", uid)
     served: Served = {}
     read_served(path, served)
     labels = {key[1]: moment for key, moment in served.items() if key[0] == uid and key[1]} | {label: now}
@@ -40,7 +53,7 @@ def note_served(runtime_dir: str, label: str, now: float) -> None:
     try:
         files.replace(path, content, draft=f"{runtime_dir}/{QUEUE}/.{posix.urandom(6).hex()}")
     except OSError:
-        pass  # someone else has taken the name, which only moves this user up
+        pass  # which only moves this user up, this once
 
 
 def _group_id(group: str | None) -> int | None:

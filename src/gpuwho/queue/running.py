@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import fcntl
 import posix
 import time
 
@@ -34,6 +35,7 @@ CANCEL_SIGNAL = signal.SIGRTMIN + 1
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _SAMPLE_EVERY_S = 0.2
+_TICKET_DESCRIPTOR = 20
 
 
 class Limits:
@@ -74,9 +76,17 @@ class Run:
         self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._watchdog: Watchdog | None = None
         self._complaint: str | None = None
+        self.fatal_signal = 0
+        """The one that ended the command, or the wait."""
 
-    def execute(self, command: list[str], timeout_s: float | None) -> int:
-        """The exit code."""
+    def execute(
+        self,
+        command: list[str],
+        timeout_s: float | None,
+        on_grant: Callable[[tuple[str, ...]], None] = lambda _: None,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> int:
+        """The exit code. `on_grant`, which is told the GPUs, and `on_exit` run while the lanes are held."""
         try:
             try:
                 for number in (*self._ending, CANCEL_SIGNAL):
@@ -86,12 +96,15 @@ class Run:
                 signal.pthread_sigmask(signal.SIG_BLOCK, self._taken)
             if not granted:
                 return STOPPED
+            on_grant(self._job.gpus)
             began = time.monotonic()
             exit_code = self._supervise(command)
             ended = time.monotonic()
+            on_exit()
         except _Signalled as signalled:
             if signalled.args[0] != CANCEL_SIGNAL:
-                return 128 + int(signalled.args[0])
+                self.fatal_signal = int(signalled.args[0])
+                return 128 + self.fatal_signal
             self._say("cancelled while waiting")
             return STOPPED
         finally:
@@ -103,6 +116,17 @@ class Run:
         self._surveyor.sweep()
         return exit_code
 
+    def die_if_interrupted(self) -> None:
+        """A shell leaves its loop on Ctrl+C only if the command died of it; it reports that as 130 too."""
+        if self.fatal_signal == signal.SIGINT and posix.getsid(0) != posix.getpid():
+            try:
+                posix.close(posix.open("/dev/tty", posix.O_RDONLY))
+            except OSError:
+                return
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+            signal.raise_signal(signal.SIGINT)
+
     def _queue(self, timeout_s: float | None) -> bool:
         job, limits = self._job, self._limits
         if vars(limits) or job.job_class == "bench":
@@ -113,7 +137,9 @@ class Run:
         bell = Bell(self._runtime_dir, job.id)
         job.arrived = time.time()
         self._write_ticket()
-        waiter = Waiter(self._surveyor, job, bell, lambda why: self._say(f"job {job.id} is waiting: {why}"))
+        outer = (places.variable("GPUWHO_TICKET") or "").rpartition("/")[2].removesuffix(".ticket")
+        inside = f" (it was started inside job {outer}, which keeps its own lanes meanwhile)" * bool(outer)
+        waiter = Waiter(self._surveyor, job, bell, lambda why: self._say(f"job {job.id} is waiting: {why}{inside}"))
         holder = waiter.wait(time.monotonic() + (timeout_s or float("inf")))
         if holder is None:
             self._say(f"timed out after {timeout_s:g} s: {waiter.why}")
@@ -134,7 +160,9 @@ class Run:
         except BaseException:
             files.remove(draft)
             raise
-        posix.set_inheritable(descriptor, True)
+        # Out of the way of the standard streams, and of the numbers that shell scripts use.
+        fcntl.fcntl(descriptor, fcntl.F_DUPFD, _TICKET_DESCRIPTOR)
+        posix.close(descriptor)
 
     def _spawn(self, command: list[str]) -> int:
         ticket_path = leases.ticket_path(self._runtime_dir, self._job.id)
@@ -190,7 +218,8 @@ class Run:
             elif (exit_code := _reap(child)) is not None:
                 self._complaint = self._watchdog.scope_complaint() if self._watchdog else None
                 if not self._complaint:
-                    return exit_code
+                    self.fatal_signal = max(-exit_code, 0)
+                    return 128 - exit_code if exit_code < 0 else exit_code
         return self._stop()
 
     def _sample(self) -> None:
@@ -262,14 +291,13 @@ def _pass_on(child: int, number: int) -> None:
 
 
 def _reap(child: int) -> int | None:
-    """The command's exit code, if it has ended. Orphans that we adopted are reaped on the way."""
+    """The command's exit code, or minus its signal, if it has ended. Orphans that we adopted are reaped on the way."""
     while True:
         pid, status = posix.waitpid(-1, posix.WNOHANG | posix.WUNTRACED)
         if pid == 0:
             return None
         if pid == child and not posix.WIFSTOPPED(status):
-            code = posix.waitstatus_to_exitcode(status)
-            return 128 - code if code < 0 else code
+            return posix.waitstatus_to_exitcode(status)
         if pid == child and (number := posix.WSTOPSIG(status)) in _SUSPENDING:
             # The shell is waiting on us, so we stop as the command did.
             signal.raise_signal(number)

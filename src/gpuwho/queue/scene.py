@@ -60,7 +60,7 @@ class Surveyor:
                 scene.holders.append(job)
             elif job.started and bells.unanswered_for(self.runtime_dir, job) is None:
                 # Whatever was to wait for the lane has died, so the job may be at work again.
-                scene.holders.append(job.changed(state="held"))
+                scene.holders.append(job.changed(state="held", since=time.time()))
             elif job.started:
                 scene.waiters.append(job.changed(state="lent"))
         return {job.id for job in scene.holders + scene.waiters}
@@ -86,7 +86,8 @@ class Surveyor:
         return job if job and job.state == "waiting" and not job.started else None
 
     def _read_served(self, scene: Scene, names: list[str]) -> None:
-        for name in {f"{notes.SERVED_PREFIX}{job.uid}" for job in scene.waiters}.intersection(names):
+        wanted = {f"{notes.SERVED_PREFIX}{job.uid}" for job in scene.waiters}
+        for name in [name for name in names if name.partition(".")[0] in wanted]:
             notes.read_served(f"{self.runtime_dir}/{QUEUE}/{name}", scene.served)
         for job in scene.holders:
             for key in ((job.uid, None), (job.uid, job.label)):

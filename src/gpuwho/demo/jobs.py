@@ -1,0 +1,94 @@
+"""Made-up job windows for the demo, with the gauges that a collector would have recorded."""
+
+import os
+import random
+from typing import NamedTuple
+
+from gpuwho.demo import cast
+from gpuwho.history.events import end_event, start_event
+from gpuwho.history.gauging import Recorder, Sample
+from gpuwho.history.jobs.marks import Card, Mark, Marks, Window
+from gpuwho.history.ledger import Ledger, Stay, Who
+from gpuwho.history.store import Store, create_folders
+from gpuwho.live.clock import Clock
+from gpuwho.live.readings import COUNTERS, Reading
+from gpuwho.live.shared_folders import create_spool
+from gpuwho.units import MIB
+
+_INTERVAL_S = 20
+
+
+class _Story(NamedTuple):
+    id: str
+    job: cast.Job
+    hours_ago: float
+    minutes: int
+    utils: dict[int, int]
+    """By GPU."""
+    hot: bool = False
+    guest: cast.Job | None = None
+
+
+_STORIES = (
+    _Story("4187", cast.JOBS[0], 9, 140, {0: 93, 1: 0}),
+    _Story("4203", cast.JOBS[3], 6, 75, {3: 81}, hot=True),
+    _Story("4219", cast.JOBS[1], 2, 25, {2: 55}, guest=cast.JOBS[2]),
+)
+LATEST_ID = _STORIES[-1].id
+
+
+def _stay(job: cast.Job, slurm_id: str | None, gpu: int, begin: int, end: int) -> Stay:
+    user = cast.USERS[job.uid]
+    who = Who(job.uid, user, job.command, user, False, f"uid {job.uid}", "slurm" if slurm_id else "jupyter", slurm_id)
+    stay = Stay(gpu, int(slurm_id or 2718) * 7, begin - 9, begin, who, uuid=cast.uuid_of(gpu), seen=end)
+    stay.sampled, stay.peak_bytes = True, job.mem_mib * MIB
+    return stay
+
+
+def _record(story: _Story, now: float, store: Store, luck: random.Random) -> Window:
+    begin = int(now - story.hours_ago * 3600)
+    end, recorder = begin + story.minutes * 60, Recorder(_INTERVAL_S, 3 * _INTERVAL_S)
+    stays = [_stay(story.job, story.id, gpu, begin, end) for gpu in story.utils]
+    stays += [_stay(story.guest, None, gpu, begin, end) for gpu in story.utils if story.guest]
+    store.add([*map(start_event, stays), *(end_event(stay, end) for stay in stays)], [])
+    totals = {gpu: dict.fromkeys(COUNTERS, 0) for gpu in story.utils}
+
+    def mark(moment: float) -> Mark:
+        return Mark(Clock(moment, 0, None, None), {cast.uuid_of(gpu): [*totals[gpu].values()] for gpu in totals})
+
+    start = mark(begin)
+    for moment in range(begin, end + 1, _INTERVAL_S):
+        stop, samples = mark(moment), {}
+        for gpu, usual in story.utils.items():
+            util, uuid = min(round(usual * luck.uniform(0.85, 1.1)), 100), cast.uuid_of(gpu)
+            watts, celsius = 72 + 6.2 * util, 31 + (0.7 if story.hot else 0.4) * util
+            slowed = celsius > 88
+            gauges: list[Reading] = [
+                watts,
+                util,
+                util * 0.4,
+                1410 if slowed else 1980,
+                2619,
+                celsius,
+                util * 2,
+                util * 19,
+            ]
+            sizes = {stay.id: stay.peak_bytes for stay in stays if stay.gpu == gpu and moment < end}
+            due = recorder.begins_row(stop.clock, uuid, set(sizes), 0)
+            samples[uuid] = Sample(gpu, gauges, 1, sizes, stop.counters[uuid] if due else None)
+            totals[gpu]["energy"] += int(watts * _INTERVAL_S * 1000)
+            totals[gpu]["thermal"] += slowed * _INTERVAL_S * 1000
+        store.add_gauges(recorder.add(stop.clock, samples, []))
+    store.add_gauges(recorder.finish())
+    cards = [Card(cast.uuid_of(gpu), gpu, cast.GPU_NAME) for gpu in story.utils]
+    # Only root can leave a mark in another's name.
+    return Window(story.id, os.geteuid() or story.job.uid, cards, start, stop)
+
+
+def write_jobs(state_dir: str, now: float) -> None:
+    create_folders(state_dir)
+    create_spool(state_dir)
+    store, luck = Store(state_dir), random.Random(1)
+    for story in _STORIES:
+        Marks(state_dir, lambda _: None).add(_record(story, now, store, luck))
+    store.commit(Ledger(observed_until=now))

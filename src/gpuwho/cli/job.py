@@ -69,6 +69,8 @@ def _show(marks: Marks, options: Options) -> None:
         return marking.mark_now(observer_for(options), uuids, warn)
 
     state_dir, warn_once = options.state_dir or places.state_dir(), Progress().warn
+    if options.pid is not None and options.owner is not None:
+        raise InputError("--user goes with an id; --pid finds anyone's process")
     if options.pid is not None:
         summary = summarise_process(state_dir, options.pid, options.gpu or [], mark_now, warn_once)
     elif options.gpu:

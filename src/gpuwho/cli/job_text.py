@@ -43,7 +43,11 @@ def _facts(found: Line) -> list[list[Cell]]:
         return f"{text} (partial)" if key in found["partial"] else text
 
     joules, others, slowed = found["energy_j"] or 0, found["shared_with"] or [], found["slowdown_s"]
-    energy = f"{joules:,.0f} J, {joules / 3.6e6:.4g} kWh" + ", the whole card's, shared with others" * bool(others)
+    energy = (
+        f"{joules:,.0f} J"
+        + f", {joules / 3.6e6:,.2f} kWh" * (joules >= 36_000)
+        + ", the whole card's, shared with others" * bool(others)
+    )
     slowdowns = {name: told(f"slowdown_s.{name}", format_span(s) if s else "0s") for name, s in slowed.items()}
     causes = ", ".join(f"{SLOWDOWN_WORDS[name]} {text}" for name, text in slowdowns.items())
     if len({*slowdowns.values()}) == 1 and not any(slowed.values()):
@@ -70,6 +74,8 @@ def _facts(found: Line) -> list[list[Cell]]:
 
 
 def _gauges(found: Line, style: Style) -> list[str]:
+    if not found["samples"]:
+        return ["  power, utilization, clocks, temperature and PCIe traffic: - (not sampled)"]
     rows: list[list[Cell]] = [[(heading, BOLD) for heading in ("", "min", "mean", "max", "")]]
     for key, name in _GAUGES.items():
         cells = [f"{found[key][point]:.6g}" for point in ("min", "mean", "max")] if found[key] else ["-"] * 3
@@ -94,11 +100,11 @@ def _processes(card: Line, style: Style) -> list[str]:
     return lay_out([headings, *rows], "><<><<<", style, "  ") if rows else []
 
 
-def _coverage(share: float | None, resolution_s: float | None) -> str:
+def _coverage(share: float | None, resolution_s: float | None, samples: int) -> str:
     if resolution_s is None:
-        return "no tick of the resident collector (`gpuwho collect --follow`) fell in this time, so nothing was sampled"
+        return "no tick of the resident collector (`gpuwho collect --follow`) is on record for this time"
     unobserved = f"; {1 - share:.1%} unobserved" if share is not None and share < 0.9995 else ""
-    return f"sampled every {resolution_s:g} s" + (
+    return f"{samples} sample{'s' * (samples != 1)}, one every {resolution_s:g} s" + (
         "" if share is None else f", over {share:.1%} of the time{unobserved}"
     )
 
@@ -112,7 +118,7 @@ def summary(found: Line, verbose: bool, style: Style) -> str:
     lines = [
         style.paint(inert(f"{subject} of {found['user']}, {found['state']}, on GPU {indices}"), BOLD),
         f"  {_moment(found['start'])} to {until}: {format_clock(found['run_s'])}",
-        f"  {_coverage(found['observed'], found['resolution_s'])}",
+        f"  {_coverage(found['observed'], found['resolution_s'], found['samples'])}",
         *lay_out(_facts(found), "<<", style, "  "),
         *_gauges(found, style),
     ]

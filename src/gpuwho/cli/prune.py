@@ -13,6 +13,7 @@ from gpuwho.history import gauges, pruning
 from gpuwho.history.months import EVENTS, USAGE, MonthFile, list_prunable
 from gpuwho.history.usage import by_month
 from gpuwho.history.when import parse_age, parse_when
+from gpuwho.live.shared_folders import MARKS, SPOOL
 from gpuwho.units import format_file_size
 
 
@@ -32,8 +33,8 @@ def _choose(options: Options, state_dir: str, now: float) -> list[MonthFile]:
 
 def _names(files: list[MonthFile]) -> str:
     names = [os.path.basename(file.path) for file in files if file.kind in (EVENTS, USAGE)]
-    counts = {"of gauges": sum(file.kind == gauges.FOLDER for file in files)}
-    counts["in the spool"] = len(files) - len(names) - counts["of gauges"]
+    kinds = {gauges.FOLDER: "of gauges", SPOOL: "in the spool", MARKS: "of job windows"}
+    counts = {what: sum(file.kind == kind for file in files) for kind, what in kinds.items()}
     return " ".join(names + [f"({count} {what})" for what, count in counts.items() if count])
 
 

@@ -1,7 +1,7 @@
 """Folding ticks into the rows of the gauge files. No clock, no files.
 
-A row ends with its minute, when the card's processes change, and when someone marks a job. So a process or a job
-window is a whole number of rows, however short it is.
+A row ends with its minute, when the card's processes or errors change, and when someone marks a job. So a
+process or a job window is a whole number of rows, however short it is.
 """
 
 from typing import NamedTuple

@@ -10,6 +10,7 @@ from gpuwho.history.observation import Observation
 from gpuwho.live import binding, telemetry
 from gpuwho.live.clock import Clock, read_driver_stamp
 from gpuwho.live.listeners import Cards, PcieSampler, XidListener
+from gpuwho.live.readings import Reading
 from gpuwho.live.shared_folders import MARKS
 
 
@@ -19,6 +20,7 @@ class Instruments:
         self.recorder = Recorder(interval_s, allowance_s)
         self._pcie, self._xids = PcieSampler(), XidListener()
         self._readable: Cards = {}
+        self._errors: dict[str, list[Reading]] = {}
 
     def tick(self, seen: Observation, stays: list[Stay], timeout_s: float, parting: bool) -> list[Line]:
         """Returns the lines that it completes. A `parting` tick reads the counters, to end the rows before it."""
@@ -41,7 +43,9 @@ class Instruments:
         due = {uuid: self.recorder.begins_row(clock, uuid, set(sizes[uuid]), marked_at) for uuid in cards.values()}
 
         def sample(index: int, uuid: str) -> Sample:
-            counters = telemetry.read_counters(index) if due[uuid] else None
+            # An error must be on record before the card is lost or reset, which often follows.
+            before, self._errors[uuid] = self._errors.get(uuid), telemetry.read_errors(index)
+            counters = telemetry.read_counters(index) if due[uuid] or before != self._errors[uuid] else None
             gauges = telemetry.read_gauges(index) + self._pcie.take(uuid)
             return Sample(index, gauges, self._xids.state(uuid), sizes[uuid], counters)
 

@@ -27,7 +27,7 @@ class MonthFile(NamedTuple):
 
     def size(self) -> int:
         try:
-            return os.stat(self.path, follow_symlinks=self.kind != SPOOL).st_size
+            return os.stat(self.path, follow_symlinks=self.kind not in (SPOOL, MARKS)).st_size
         except FileNotFoundError:
             return 0
 
@@ -54,9 +54,10 @@ def list_prunable(state_dir: str) -> list[MonthFile]:
     """The monthly files, the days of gauges, and what users keep for each month."""
     found = list_files(state_dir)
     found += [MonthFile(day[:7], True, gauges.FOLDER, path) for day, path in gauges.list_days(state_dir)]
-    for folder in (f"{state_dir}/{SPOOL}", f"{state_dir}/{MARKS}"):
+    for kind in (SPOOL, MARKS):
+        folder = f"{state_dir}/{kind}"
         matches = filter(None, map(_SPOOL_NAME.match, names_in(folder)))
-        found += [MonthFile(match[1], True, SPOOL, f"{folder}/{match.string}") for match in matches]
+        found += [MonthFile(match[1], True, kind, f"{folder}/{match.string}") for match in matches]
     return sorted(found)
 
 

@@ -65,12 +65,13 @@ def _slowdowns(index: int) -> list[Reading]:
     return readings
 
 
+def read_errors(index: int) -> list[Reading]:
+    """In the order of ERRORS. These are the cheap counters."""
+    kinds = pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+    ecc = [_read(index, pynvml.nvmlDeviceGetTotalEccErrors, kind, pynvml.NVML_VOLATILE_ECC) for kind in kinds]
+    return [*ecc, _read(index, pynvml.nvmlDeviceGetPcieReplayCounter)]
+
+
 def read_counters(index: int) -> list[Reading]:
     """In the order of COUNTERS."""
-    kinds = pynvml.NVML_MEMORY_ERROR_TYPE_CORRECTED, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED
-    return [
-        _read(index, pynvml.nvmlDeviceGetTotalEnergyConsumption),
-        *(_read(index, pynvml.nvmlDeviceGetTotalEccErrors, kind, pynvml.NVML_VOLATILE_ECC) for kind in kinds),
-        _read(index, pynvml.nvmlDeviceGetPcieReplayCounter),
-        *_slowdowns(index),
-    ]
+    return [_read(index, pynvml.nvmlDeviceGetTotalEnergyConsumption), *read_errors(index), *_slowdowns(index)]

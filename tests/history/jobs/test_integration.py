@@ -84,6 +84,9 @@ def test_a_slurm_window_tells_its_processes_by_their_job(server, proc, collector
     slurmd_runs(server, "prolog", SLURM_JOB_GPUS="0")
     found = shown("4242", once=lambda found: found["resolution_s"])
     assert (found["pids"], found["max_mem_mb"], found["shared_with"][0]["pid"]) == ([5_000_001], 1024, 5_000_002)
+    slurmd_runs(server, "prolog", SLURM_JOB_GPUS="0", SLURM_JOB_ID="4244")
+    found = shown("4244", once=lambda found: found["resolution_s"])
+    assert (found["pids"], len(found["shared_with"])) == ([], 2)
 
 
 @pytest.mark.parametrize("script", ["prolog", "epilog"])

@@ -31,11 +31,10 @@ def await_gauge(server, place, value):
 
 def test_a_window_has_its_own_ticks_and_no_others(server, collector, shown):
     before, job, after = server.job(), server.job(), server.job()
-    server.play("gpu watts=600 util=100 celsius=90", holds(before, mem="70G"))
+    server.play("gpu watts=600 util=100 celsius=90 tx_kb=2000 rx_kb=9000", holds(before, mem="70G"))
     collector()
     busy = "gpu util={} watts={} celsius=60 sm_clock=1500 tx_kb=2000 rx_kb=9000"
     server.play(busy.format(40, 300), holds(job, mem="2G"))
-    await_gauge(server, gauges.FIRST_GAUGE + 3 * 7, 9)
     eventually(lambda: len(server.events()) == 3 and time.time() > server.events()[-1]["t"] + 1)
     server.output("job", "start", "j")
     shown("j", once=lambda found: found["pcie_tx_mb_s"] and found["xids"] == [])
@@ -62,7 +61,7 @@ def test_an_idle_card_a_shared_one_and_a_bad_one_stand_out(server, collector, sh
     server.play(*lines)
     collector()
     server.output("job", "start", "j")
-    shown("j", once=lambda found: all(card["xids"] == [] for card in found["gpus"]))
+    shown("j", once=lambda found: found["samples"] > 3 and all(card["xids"] == [] for card in found["gpus"]))
     began = int(time.time())
     server.play(*lines, "xid gpu=2 code=79", "xid gpu=0 code=31")
     found = shown("j", once=lambda found: len(found["xids"]) == 2)
@@ -142,6 +141,25 @@ def test_a_card_that_was_lost_for_a_while_is_an_incident(server, collector, show
     server.output("job", "stop", "j")
     (incident,) = shown("j")["health"]["incidents"]
     assert (incident["level"], "lost" in incident["text"]) == ("failing", True)
+
+
+def test_errors_from_just_before_a_card_was_lost_are_kept(server, collector, shown):
+    collector()
+    server.output("job", "start", "j")
+    shown("j", once=lambda found: found["samples"] > 3)
+    server.play("gpu energy_mj=6000 uncorrected=3")
+    await_gauge(server, gauges.FIRST_COUNTER, 6000)
+    server.play("gpu", "fault gpu=0 code=15")
+    server.output("job", "stop", "j")
+    found = shown("j")
+    assert (found["energy_j"], found["ecc_uncorrected"], "ecc_uncorrected" in found["partial"]) == (6, 3, True)
+
+
+def test_a_process_is_not_called_finished_because_the_collector_stopped(server):
+    logs.append(server.state_dir, start := logs.start(logs.T0, 77))
+    logs.write_state(server.state_dir, logs.T0 + 60, start)
+    found = server.json("job", "show", "--pid", 77)
+    assert (found["state"], found["run_s"]) == ("unknown", 60)
 
 
 @pytest.mark.parametrize("call", ["pcie_throughput", "event"])

@@ -94,10 +94,13 @@ def test_a_reboot_makes_even_a_counter_that_rose_partial(server, proc):
     assert "the machine restarted" in found["health"]["incidents"][0]["text"]
 
 
-@pytest.mark.parametrize(("fault", "energy_j"), [("fault gpu=1 code=15", 4), ("fault call=init code=9", None)])
-def test_a_window_closes_though_a_card_or_the_driver_is_gone(server, fault, energy_j):
+@pytest.mark.parametrize(
+    ("fault", "energy_j", "verdict"),
+    [("fault gpu=1 code=15", 4, "failing"), ("fault call=init code=9", None, "unknown")],
+)
+def test_a_window_closes_though_a_card_or_the_driver_is_gone(server, fault, energy_j, verdict):
     found = window(server, ["gpu", "gpu"], ["gpu energy_mj=4000", "gpu energy_mj=1", fault])
-    assert (found["state"], found["energy_j"], found["health"]["verdict"]) == ("closed", energy_j, "failing")
+    assert (found["state"], found["energy_j"], found["health"]["verdict"]) == ("closed", energy_j, verdict)
     assert ("energy_j" in found["partial"], found["gpus"][1]["energy_j"]) == (energy_j is not None, None)
 
 
@@ -228,5 +231,5 @@ def test_stored_windows_open_and_go_with_their_month(server):
     assert (found["energy_j"], found["max_mem_mb"], found["pids"], found["observed"]) == (48_444, 14_540, [29_533], 1)
     assert [other["owner"] for other in found["shared_with"]] == ["carmen"]
     server.output("job", "start", "still open")
-    assert "(1 of gauges) (1 in the spool)" in server.output("prune", "--older-than", "2026-10-01", "--yes")
+    assert "(1 of gauges) (1 of job windows)" in server.output("prune", "--older-than", "2026-10-01", "--yes")
     assert ([job_id for _, job_id, _ in ids(server)], os.listdir(server.state_dir / "gauges")) == (["still open"], [])

@@ -62,7 +62,7 @@ class Odometer:
         self._counters = {name: _Counter(name) for name in COUNTERS}
         self._boots: set[str] = set()
         self._drivers: set[str] = set()
-        self._fed = False
+        self.is_fed = False
 
     def note_session(self, boot: object, driver: object) -> None:
         for seen, stamp in ((self._boots, boot), (self._drivers, driver)):
@@ -72,8 +72,8 @@ class Odometer:
     def add(self, moments: Sequence[float], columns: Sequence[Sequence[Any]]) -> None:
         """`columns` has each counter's values at these moments."""
         for counter, values in zip(self._counters.values(), columns, strict=False):
-            counter.add(moments, values, not self._fed)
-        self._fed = True
+            counter.add(moments, values, not self.is_fed)
+        self.is_fed = True
 
     @property
     def interruption(self) -> str | None:

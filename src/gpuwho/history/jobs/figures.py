@@ -27,10 +27,10 @@ def _counted_and_gauged(advances: dict[str, Advance], spreads: dict[str, Spread]
     }
 
 
-def _process(visit: Visit, fold: Fold, sampled_ids: set[str]) -> Line:
+def _process(visit: Visit, fold: Fold, peaks: dict[str, float]) -> Line:
     who = visit.who
     is_within = visit.begin >= int(fold.begin) and visit.end <= fold.end
-    peaks = [fold.peak_mib({visit.id}) if visit.id in sampled_ids else None, visit.peak_mib if is_within else None]
+    known = [peaks.get(visit.id), visit.peak_mib if is_within else None]
     return {
         "pid": who["pid"],
         "gpu": fold.card.gpu,
@@ -39,13 +39,24 @@ def _process(visit: Visit, fold: Fold, sampled_ids: set[str]) -> Line:
         "cmd": str(who.get("cmd") or ""),
         "first_seen": int(visit.begin),
         "last_seen": int(visit.end),
-        "max_mem_mb": max((peak for peak in peaks if peak is not None), default=None),
+        "max_mem_mb": max((peak for peak in known if peak is not None), default=None),
     }
 
 
+def _processes(visits: list[Visit], fold: Fold, peaks: dict[str, float]) -> list[Line]:
+    """One that left the card and came back is listed once."""
+    found: dict[object, Line] = {}
+    for visit in visits:
+        again = _process(visit, fold, peaks)
+        first = found.setdefault((visit.who["pid"], visit.who["pst"]), again)
+        sizes = [process["max_mem_mb"] for process in (first, again) if process["max_mem_mb"] is not None]
+        first |= {"last_seen": max(first["last_seen"], again["last_seen"]), "max_mem_mb": max(sizes, default=None)}
+    return list(found.values())
+
+
 def of_card(fold: Fold, own: list[Visit], others: list[Visit]) -> Line:
-    sampled_ids = {stay_id for stays in fold.memory for stay_id in stays}
-    processes, shared_with = ([_process(visit, fold, sampled_ids) for visit in visits] for visits in (own, others))
+    each = fold.peaks_by_stay()
+    processes, shared_with = (_processes(visits, fold, each) for visits in (own, others))
     peaks = [fold.peak_mib({visit.id for visit in own}), *(process["max_mem_mb"] for process in processes)]
     was_seen = bool(fold.memory or own or others)
     xids = [{"t": int(t), "gpu": fold.card.gpu, "xid": what} for t, what in fold.incidents if isinstance(what, int)]
@@ -59,13 +70,14 @@ def of_card(fold: Fold, own: list[Visit], others: list[Visit]) -> Line:
         "shared_with": shared_with if was_seen else None,
         "xids": xids if xids or fold.xid_state == 1 else None,
         "resolution_s": fold.resolution_s,
+        "samples": fold.samples,
         "observed_s": round(min(fold.observed_s, fold.end - fold.begin), 3),
     }
     reasons = {"max_mem_mb": UNSUPPORTED if fold.memory else NOT_SAMPLED, "xids": str(fold.xid_state)}
     reasons |= {"processes": NOT_SAMPLED, "shared_with": NOT_SAMPLED}
     figures["unavailable"] |= {key: reason for key, reason in reasons.items() if figures[key] is None}
     figures["health"] = findings.health(fold, figures)
-    return figures | {"notes": findings.notes(figures, fold.end - fold.begin)}
+    return figures | {"notes": findings.notes(fold, figures)}
 
 
 def _summed(advances: list[Advance]) -> Advance:
@@ -97,6 +109,7 @@ def of_all(folds: list[Fold], cards: list[Line]) -> Line:
         "shared_with": joined("shared_with"),
         "xids": joined("xids"),
         "resolution_s": largest("resolution_s"),
+        "samples": largest("samples"),
         "observed": round(sum(card["observed_s"] for card in cards) / span_s, 3) if span_s else None,
         "health": {
             "verdict": max((card["health"]["verdict"] for card in cards), key=findings.VERDICTS.index),

@@ -38,6 +38,7 @@ SLOWDOWN_WORDS = {
     "sync_boost": "sync boost",
 }
 _IDLE_BELOW_PERCENT = 2
+_IDLE_FROM_SAMPLES = 3
 _THROTTLED_FROM_SHARE = 0.01
 
 
@@ -45,7 +46,7 @@ def health(fold: Fold, figures: Line) -> Line:
     found: list[tuple[float | None, str, str]] = []
     for t, what in fold.incidents:
         if isinstance(what, str):
-            found.append((t, "failing", f"could not be read: {what}"))
+            found.append((t, "failing", what))
         else:
             meaning = _XID_FAULTS.get(what) or _XID_WARNINGS.get(what)
             text = f"XID {what}: {meaning}" if meaning else f"XID {what}"
@@ -66,9 +67,14 @@ def health(fold: Fold, figures: Line) -> Line:
     }
 
 
-def notes(figures: Line, run_s: float) -> list[str]:
+def notes(fold: Fold, figures: Line) -> list[str]:
     card, said = f"GPU {figures['index']}", []
-    if figures["sm_util"] and figures["sm_util"]["mean"] < _IDLE_BELOW_PERCENT:
+    run_s, overrun_s = fold.end - fold.begin, fold.reach - fold.end
+    if (
+        figures["samples"] >= _IDLE_FROM_SAMPLES
+        and figures["sm_util"]
+        and figures["sm_util"]["mean"] < _IDLE_BELOW_PERCENT
+    ):
         said.append(f"{card} sat idle: its mean utilization was {figures['sm_util']['mean']:g}%")
     # A card with little to do lowers its clocks, which holds nobody up.
     causes = [
@@ -84,4 +90,9 @@ def notes(figures: Line, run_s: float) -> list[str]:
         said.append(f"{card} was shared with {', '.join(named)}{more}: energy and gauges are the whole card's")
     elif len(owners := sorted({process["owner"] for process in figures["processes"] or ()})) > 1:
         said.append(f"{card} was shared by {', '.join(owners)}")
+    if figures["energy_j"] is not None and (fold.has_successor or overrun_s > max(0.1 * run_s, 1)):
+        successor = ", by when another process had come: some of their gain may be that one's" * fold.has_successor
+        said.append(
+            f"{card}'s counters run on to the tick that found it gone, {format_span(overrun_s)} later{successor}"
+        )
     return said

@@ -1,5 +1,6 @@
 """Folding the gauge rows of one card into one set of figures, in bounded memory."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from operator import mul, sub
 from typing import Any
@@ -22,9 +23,12 @@ from gpuwho.history.jobs.counters import Odometer
 from gpuwho.history.jobs.marks import Card, Mark
 from gpuwho.live.readings import COUNTERS, FAILED, GAUGES, NOT_SAMPLED
 
+# A line's boot id, driver stamp and interval.
+Session = tuple[object, object, float]
+
 _BATCH_SIZE = 500
 _NUMBERS = (int, float)
-# The collector's reading and a mark's may have been taken in the other order than their times say.
+# The collector's last reading and the closing mark's may have been taken in the other order than their times say.
 _READING_MARGIN_S = 2.0
 
 
@@ -60,9 +64,14 @@ class Spread:
 
 
 class Fold:
-    """One card from `begin` to `end`. With `stay_ids`, it takes the rows that have one of them instead."""
+    """One card from `begin` to `end`. With `stay_ids`, it takes the rows that have one of them instead.
 
-    def __init__(self, card: Card, begin: float, end: float, stay_ids: frozenset[str] = frozenset()) -> None:
+    `last` is the mark that will close it, if any.
+    """
+
+    def __init__(
+        self, card: Card, begin: float, end: float, last: Mark | None, stay_ids: frozenset[str] = frozenset()
+    ) -> None:
         self.card, self.begin, self.end, self.stay_ids = card, begin, end, stay_ids
         self.spreads = {name: Spread() for name in GAUGES}
         self.odometer = Odometer()
@@ -76,38 +85,44 @@ class Fold:
         self.reach = end
         """Up to when an incident is its own: a process ends some time after the last tick that saw it."""
         self.awaits_reading = False
+        self.has_successor = False
+        self.samples = 0
+        self._readings_until = end - _READING_MARGIN_S if last and card.uuid in last.counters else float("inf")
         self._rows: list[Row] = []
         self._moments: list[float] = []
-        self._head: Line = {}
+        self._session: Session | None = None
         self._last_until = 0.0
+        self._last_stays: list[str] = []
 
     def add_mark(self, mark: Mark, moment: float, occasion: str) -> None:
         self._flush()
         readings = mark.counters.get(self.card.uuid)
-        if readings is None:
+        if readings is None and not mark.blind:
             self.incidents.append((moment, f"no answer {occasion}"))
         self.odometer.note_session(mark.clock.boot, mark.clock.driver)
         self.odometer.add([moment], [[reading] for reading in readings or [FAILED] * len(COUNTERS)])
         self.awaits_reading = False
 
-    def add_row(self, row: Row, origin: float, line: Line) -> None:
+    def add_row(self, row: Row, origin: float, session: Session) -> None:
         first, until = origin + row[FIRST], origin + row[UNTIL]
         if until > self.begin and first < self.end:
             self.observed_s += (until if until < self.end else self.end) - (first if first > self.begin else self.begin)
         if self.stay_ids:
             if not any(stay_id in row[STAYS] for stay_id in self.stay_ids):
                 if self.awaits_reading and abs(first - self._last_until) < 0.1:
+                    self.has_successor = any(stay_id not in self._last_stays for stay_id in row[STAYS])
                     self._add_closing_reading(row, first)
                 return
             self.awaits_reading, self._last_until, self.reach = True, until, max(self.reach, until)
+            self._last_stays = row[STAYS]
         elif first > self.end or origin + row[LAST] < self.begin:
             return
         self._rows.append(row)
         self._moments.append(first)
-        if line is not self._head:
-            self._head = line
-            self.odometer.note_session(line.get("boot"), line.get("driver"))
-            self.resolution_s = max(self.resolution_s or 0, line["interval_s"])
+        if session != self._session:
+            boot, driver, interval_s = self._session = session
+            self.odometer.note_session(boot, driver)
+            self.resolution_s = max(self.resolution_s or 0, interval_s)
         if len(self._rows) >= _BATCH_SIZE:
             self._flush()
 
@@ -130,15 +145,14 @@ class Fold:
         weights = [span_s or 0.001 for span_s in map(sub, columns[UNTIL], columns[FIRST])]
         for place, spread in zip(range(FIRST_GAUGE, FIRST_COUNTER, 3), self.spreads.values(), strict=True):
             spread.add(columns[place], columns[place + 1], columns[place + 2], weights)
+        self.samples += len(rows) + round((sum(columns[LAST]) - sum(columns[FIRST])) / (self.resolution_s or 1))
         if self.xid_state != 1:
             self.xid_state = 1 if 1 in columns[XID_STATE] else columns[XID_STATE][-1]
         self._add_memory(columns)
 
-        low, high = 0, len(moments)
-        while not self.stay_ids and low < high and moments[low] < self.begin + _READING_MARGIN_S:
-            low += 1
-        while not self.stay_ids and low < high and moments[high - 1] > self.end - _READING_MARGIN_S:
-            high -= 1
+        low = 0 if self.stay_ids else bisect_left(moments, self.begin)
+        # A process's first reading is its start, however near its end that is.
+        high = max(bisect_right(moments, self._readings_until), bool(self.stay_ids) and not self.odometer.is_fed)
         if low < high:
             self.odometer.add(moments[low:high], [column[low:high] for column in columns[FIRST_COUNTER:]])
 
@@ -151,6 +165,18 @@ class Fold:
                 found.add((total, *peaks))
             except TypeError:
                 continue
+
+    def sampled_ids(self) -> set[str]:
+        return {stay_id for stays in self.memory for stay_id in stays}
+
+    def peaks_by_stay(self) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for stays, readings in self.memory.items():
+            for reading in readings:
+                for stay_id, size in zip(stays, reading[1:], strict=False):
+                    if type(size) in _NUMBERS and size >= found.get(stay_id, 0):
+                        found[stay_id] = size
+        return found
 
     def peak_mib(self, stay_ids: set[str]) -> float | None:
         """The most that these stays held together."""

@@ -49,7 +49,7 @@ def mark_now(observer: Observer, uuids: set[str], warn: Callable[[str], None]) -
         return _mark(observer, [gpu for gpu in observer.snapshot(with_leases=False).gpus if gpu.uuid in uuids])
     except DriverError as error:
         warn(f"the counters could not be read: {error}")
-        return Mark(read_clock(observer.proc_root), {})
+        return Mark(read_clock(observer.proc_root), {}, blind=True)
 
 
 def _taken(job_id: str) -> InputError:

@@ -28,6 +28,8 @@ class Mark(NamedTuple):
     clock: Clock
     counters: dict[str, list[Reading]]
     """By UUID. A card that could not be read is missing."""
+    blind: bool = False
+    """The driver could not be asked, which says nothing about the cards."""
 
 
 class Window(NamedTuple):
@@ -50,7 +52,7 @@ def _encode(window: Window) -> bytes:
     lines += [{"ev": "gpu", **card._asdict()} for card in window.cards]
     for kind, mark in (("start", window.start), ("stop", window.stop)):
         if mark:
-            lines.append({"ev": kind, **mark.clock._asdict()})
+            lines.append({"ev": kind, **mark.clock._asdict(), "blind": mark.blind or None})
             for uuid, readings in mark.counters.items():
                 lines.append({"ev": "counters", "uuid": uuid, **dict(zip(COUNTERS, readings, strict=True))})
     return b"".join(map(records.encode, lines))
@@ -60,9 +62,9 @@ def _reading(text: str) -> Reading:
     return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 else text[:20]
 
 
-def _decode(content: bytes, uid: int) -> Window:
+def _decode(content: bytes, uid: int, is_open: bool) -> Window:
     """Raises KeyError or ValueError."""
-    head, *lines = records.decode(content)
+    head, *lines = records.decode(content) or [{"v": "1"}]
     if head["v"] != "1":
         raise ValueError(f"format version {head['v']:.8} needs a newer gpuwho")
     cards, marks = [], []
@@ -73,11 +75,11 @@ def _decode(content: bytes, uid: int) -> Window:
             now, booted = float(line["now"]), float(line["booted"])
             if not (0 <= now < _LATEST and abs(booted) < _LATEST):
                 raise ValueError("a time is out of range")
-            marks.append(Mark(Clock(now, booted, line.get("boot"), line.get("driver")), {}))
+            marks.append(Mark(Clock(now, booted, line.get("boot"), line.get("driver")), {}, "blind" in line))
         elif line.get("ev") == "counters" and marks:
             marks[-1].counters[line["uuid"]] = [_reading(line.get(name, FAILED)) for name in COUNTERS]
-    if not (cards and marks):
-        raise ValueError("it has no GPU or no start")
+    if not cards or len(marks) != 2 - is_open:
+        raise ValueError("part of it is missing")
     return Window(check_id(head["id"]), uid, cards, marks[0], marks[1] if marks[1:] else None, "new_only" in head)
 
 
@@ -102,7 +104,7 @@ class Marks:
             content, status = read_authored(f"{self.folder}/{name}", _SIZE_LIMIT) or (b"", None)
             if status and name.split(".")[1] == str(status.st_uid) and uid in (None, status.st_uid):
                 try:
-                    window = _decode(content, status.st_uid)
+                    window = _decode(content, status.st_uid, name.startswith(_OPEN))
                 except (KeyError, ValueError) as error:
                     self._warn(f"{self.folder}/{name}: skipped, as it is no job's mark ({error})")
                     continue

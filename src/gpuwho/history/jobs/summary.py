@@ -44,9 +44,10 @@ def _fold_gauges(state_dir: str, folds: list[Fold], clock: Clock | None, ledger:
             shift_s = clock.step_to(line.get("boot"), line["booted"]) if clock else 0
             origin = line["t"] - shift_s
             if since <= origin <= until:
+                session = line.get("boot"), line.get("driver"), line["interval_s"]
                 for row in line["rows"]:
                     if fold := by_uuid.get(row[gauges.UUID]):
-                        fold.add_row(row, origin, line)
+                        fold.add_row(row, origin, session)
                 for t, uuid, what in line["incidents"]:
                     if uuid in by_uuid:
                         by_uuid[uuid].incidents.append((t - shift_s, what))
@@ -57,7 +58,7 @@ def _fold_gauges(state_dir: str, folds: list[Fold], clock: Clock | None, ledger:
 
 def _present(fold: Fold, visits: list[Visit]) -> list[Visit]:
     """The rows say exactly who was there. Where there are none, the log's whole seconds must leave no doubt."""
-    sampled = {stay_id for stays in fold.memory for stay_id in stays}
+    sampled = fold.sampled_ids()
     here = [v for v in visits if (v.uuid == fold.card.uuid if v.uuid else v.who["gpu"] == fold.card.gpu)]
     present = [v for v in here if v.id in sampled or (v.begin + 1 <= fold.end and v.end >= fold.begin)]
     return sorted(present, key=lambda visit: (visit.begin, visit.who["pid"]))
@@ -91,7 +92,7 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
     last = window.stop or mark_now({card.uuid for card in window.cards})
     head = describe_window(window, user_names({window.uid})[window.uid], last.clock)
     begin, end = window.start.clock.now, window.start.clock.now + head["run_s"]
-    folds = [Fold(card, begin, end) for card in window.cards]
+    folds = [Fold(card, begin, end, last) for card in window.cards]
     for fold in folds:
         fold.add_mark(window.start, begin, "at the start")
     _fold_gauges(state_dir, folds, window.start.clock, ledger, warn)
@@ -99,7 +100,12 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
         fold.add_mark(last, end, "at the stop" if window.stop else "now")
         fold.finish()
     latest = max(end, last.clock.now) + _FILE_MARGIN_S
-    visits = read_visits(state_dir, begin - _FILE_MARGIN_S, time.time(), ledger, lambda t, _: t <= latest, warn)
+    # Where every tick is on record, so is everyone who was there, and the rest of the log can go unread.
+    is_whole = all(fold.observed_s >= end - begin - 0.5 for fold in folds)
+    expected = set().union(*[fold.sampled_ids() for fold in folds]) if is_whole else None
+    visits = read_visits(
+        state_dir, begin - _FILE_MARGIN_S, time.time(), ledger, lambda t, _: t <= latest, warn, expected
+    )
     present = [_present(fold, visits) for fold in folds]
     return _conclude(head, folds, present, own_visits(window, head["user"], [v for here in present for v in here]))
 
@@ -133,7 +139,9 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
     ):
         here = [visit for visit in own if (visit.uuid == uuid if uuid else visit.who["gpu"] == index)]
         end = last.clock.now if last and uuid in running else max(visit.end for visit in here)
-        folds.append(Fold(Card(uuid or "", index, ""), min(v.begin for v in here), end, frozenset(v.id for v in here)))
+        folds.append(
+            Fold(Card(uuid or "", index, ""), min(v.begin for v in here), end, last, frozenset(v.id for v in here))
+        )
     _fold_gauges(state_dir, folds, None, ledger, warn)
     for fold in folds:
         if last and fold.card.uuid in running and fold.card.uuid in last.counters:
@@ -149,7 +157,9 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
     ]
     who = own[-1].who
     head = {"pid": pid, "uid": who.get("uid"), "user": owner_of(who), "cmd": str(who.get("cmd") or "")}
-    head |= {"state": "running" if running else "finished", "start": int(begin), "end": None if running else int(end)}
+    state = "running" if running else "unknown" if any(visit.running is None for visit in own) else "finished"
+    notes += ["the collector has stopped, so its end is only when it was last seen"] * (state == "unknown")
+    head |= {"state": state, "start": int(begin), "end": None if running else int(end)}
     summary = _conclude(head | {"run_s": round(end - begin, 3)}, folds, present, own)
     summary["notes"][:0] = notes
     return summary

@@ -33,3 +33,8 @@ def read_text(path: str) -> str:
     if "\0" in text:
         raise InputError(f"{path} holds NUL bytes; save it as UTF-8 text")
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_secret(path: str) -> str:
+    """A password or a token: the file's first line."""
+    return read_text(path).partition("\n")[0]

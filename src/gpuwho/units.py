@@ -71,3 +71,11 @@ def format_clock(seconds: float) -> str:
     """`11:05:37`, with as many hours as it takes."""
     minutes, second = divmod(int(seconds), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
+
+
+def parse_rate(text: str) -> str:
+    """The text of a decimal price, checked. It stays text, because a float is not money."""
+    whole, _, fraction = text.strip().partition(".")
+    if not is_digits(whole + fraction) or len(whole) > 9 or len(fraction) > 18:
+        raise InputError(f"{text!r:.40} is not a rate: write the price of a GiB-hour like 0.04")
+    return text.strip()

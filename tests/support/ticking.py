@@ -3,7 +3,7 @@
 from gpuwho.history.ledger import Who
 from gpuwho.history.observation import CardView, Observation, Sighting
 from gpuwho.history.recovery import recover
-from gpuwho.history.report import Query, build_report
+from gpuwho.history.report import Query, Stretch, build_report
 from gpuwho.history.store import Store
 from gpuwho.history.tracker import Tick
 from tests.support.logs import T0
@@ -44,7 +44,8 @@ class Machine:
         return tick.events
 
     def report(self, since=0, until=None, by="user"):
-        return build_report(self.state_dir, Query(since, until or self.now + 1e6, by), self.now, self.warnings.append)
+        query = Query(since, until or self.now + 1e6, by)
+        return build_report([Stretch(self.state_dir, *query[:2])], query, self.now, self.warnings.append)
 
     def row(self, **keywords):
         (row,) = self.report(**keywords).rows

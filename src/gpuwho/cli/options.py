@@ -36,12 +36,23 @@ class Options:
     by = "user"
     user: list[str] | None = None
     csv = False
+    month: str | None = None
     keep: int | None = None
     older_than: str | None = None
     dry_run = False
     yes = False
     check = False
     quiet = False
+
+    bill = False
+    rate: str | None = None
+    source: list[str] | None = None
+    output: str | None = None
+    db: str | None = None
+    host = "127.0.0.1"
+    port = 9477
+    allow_host: list[str] | None = None
+    token_file: str | None = None
 
     format = "{free}/{total} free"
     init: str | None = None

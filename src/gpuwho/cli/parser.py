@@ -125,16 +125,52 @@ def _define_collect(parser: Parser) -> None:
     flag("-v", "--verbose", action="store_true", help="echo the events written")
 
 
+def _add_estate_flags(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("--rate", type=values.rate, metavar="R", help="the price of a GiB-hour, in place of all those in the settings")
+    about = "a state directory or a database URL, in place of this server's history; repeatable"
+    flag("--source", action="append", type=values.path, metavar="DIR|URL", help=about)
+
+
+def _define_board(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", type=values.path, metavar="FILE", help="write the page here")
+    _add_estate_flags(parser)
+
+
+def _define_serve(parser: Parser) -> None:
+    flag = parser.add_argument
+    flag("--host", metavar="ADDRESS", help=f"listen here (default: {Options.host}); all but loopback need a token")
+    flag("--port", type=values.port, metavar="N", help=f"listen on this port (default: {Options.port}; 0: any)")
+    flag("--allow-host", action="append", metavar="NAME", help="answer under this name too; repeatable")
+    flag("--token-file", type=values.path, metavar="FILE", help="demand the token that is in this file")
+    _add_estate_flags(parser)
+
+
+def _define_metrics(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", type=values.path, metavar="FILE", help="replace this file atomically")
+
+
+def _define_push(parser: Parser) -> None:
+    parser.epilog = "The password comes from GPUWHO_DB_PASSWORD, or the file that GPUWHO_DB_PASSWORD_FILE names."
+    parser.add_argument("--db", metavar="URL", help="mysql://user@host:port/name (default: from the settings)")
+    parser.add_argument("-v", "--verbose", action="store_true", help="say how many rows were sent")
+
+
 def _define_report(parser: Parser) -> None:
     flag = parser.add_argument
     for name, reach in {"day": "24 hours", "week": "7 days (the default)", "month": "30 days"}.items():
         flag(f"--{name}", dest="reach", action="store_const", const=name, help=f"reach back {reach}")
     flag("--all", dest="reach", action="store_const", const="all", help="reach back to the beginning")
+    flag("--today", dest="reach", action="store_const", const="today", help="reach back to midnight")
+    flag("--quarter", dest="reach", action="store_const", const="quarter", help="reach back to the quarter's first day")
+    flag("--in", dest="month", metavar="YYYY-MM", help="cover this calendar month")
     flag("--since", metavar="WHEN", help="begin the window here instead")
     flag("--until", metavar="WHEN", help="end the window here (default: now)")
     flag("--by", choices=("user", "job", "gpu", "day", "access", "command"), help="what a row is (default: user)")
     flag("--by-job", dest="by", action="store_const", const="job", help="the same as --by job")
     flag("--user", action="append", metavar="NAME", help="count only this owner; repeatable")
+    flag("--bill", action="store_true", help="price the GiB-hours, by user, server and access path")
+    _add_estate_flags(parser)
     form = parser.add_mutually_exclusive_group().add_argument
     form("--json", action="store_true", help="print one line of JSON")
     form("--csv", action="store_true", help="print CSV")
@@ -247,6 +283,10 @@ _COMMANDS = {
     "cancel": ("stop a job of the queue, or take it out", _define_cancel),
     "pause": ("start no new jobs; needs root or the queue's admin group", lambda _: None),
     "resume": ("end a pause", lambda _: None),
+    "board": ("write a page of who used what, and what it cost", _define_board),
+    "serve": ("serve that page live, with the bill as JSON and /metrics", _define_serve),
+    "metrics": ("print this server's metrics for Prometheus", _define_metrics),
+    "push": ("send new history to a MariaDB database", _define_push),
     "demo": ("run a command against a simulated server; needs no driver", _define_demo),
 }
 

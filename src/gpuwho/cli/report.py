@@ -2,36 +2,46 @@
 
 import time
 
-from gpuwho import places
 from gpuwho.cli import report_formats
 from gpuwho.cli.options import Options
 from gpuwho.cli.progress import Progress
+from gpuwho.cli.sourcing import source_names
 from gpuwho.cli.terminal import Style, warn, write
 from gpuwho.errors import InputError
+from gpuwho.history import Warn, periods
 from gpuwho.history.months import log_size, oversize_warning
-from gpuwho.history.report import Query, build_report
-from gpuwho.history.when import format_moment, parse_when
-
-_REACH_S = {"day": 86400, "week": 7 * 86400, "month": 30 * 86400, "all": float("inf")}
+from gpuwho.history.report import Query, Stretch, build_report
 
 
-def _query(options: Options, now: float) -> Query:
-    until = now if options.until is None else parse_when(options.until, now)
-    reach_s = _REACH_S[options.reach]
-    since = max(until - reach_s, 0) if options.since is None else parse_when(options.since, now)
-    if since > until:
-        raise InputError(f"the window begins at {format_moment(since)}, after its end at {format_moment(until)}")
-    return Query(since, until, options.by, frozenset(options.user or ()))
+def _stretches(names: list[str], query: Query, now: float, warn_once: Warn) -> list[Stretch]:
+    if any("://" in name for name in names):
+        raise InputError("a database holds minutes of use, not jobs: add --bill")
+    if len(names) == 1:
+        return [Stretch(names[0], query.since, query.until)]
+    from gpuwho.estate import sources
+
+    with sources.opened(names, now, warn_once) as servers:
+        parts = [part for server in servers for part in server.parts]
+    found = [Stretch(p.history.state_dir or "", max(p.since, query.since), min(p.until, query.until)) for p in parts]
+    return [stretch for stretch in found if stretch.since < stretch.until]
 
 
 def main(options: Options) -> int:
-    state_dir, now = options.state_dir or places.state_dir(), time.time()
-    query = _query(options, now)
-    size_bytes = log_size(state_dir)
-    if 0 < options.log_max_size < size_bytes:
-        warn(oversize_warning(size_bytes, options.log_max_size))
+    names, now = source_names(options), time.time()
+    since, until = periods.window(now, options.reach, options.since, options.until, options.month)
+    for size_bytes in [log_size(name) for name in names if "://" not in name]:
+        if 0 < options.log_max_size < size_bytes:
+            warn(oversize_warning(size_bytes, options.log_max_size))
+    if options.bill:
+        from gpuwho.cli.bill import print_bill
+
+        print_bill(options, since, until, now)
+        return 0
+    if options.rate is not None:
+        raise InputError("--rate needs --bill")
+    query = Query(since, until, options.by, frozenset(options.user or ()))
     with Progress() as progress:
-        report = build_report(state_dir, query, now, progress.warn, progress.show)
+        report = build_report(_stretches(names, query, now, progress.warn), query, now, progress.warn, progress.show)
 
     if options.json:
         write(report_formats.as_json(report))

@@ -1,17 +1,16 @@
 """A report as text, JSON or CSV."""
 
-import csv
-import io
-
+from gpuwho import csvtext
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style
 from gpuwho.history import Line
+from gpuwho.history.gaps import describe_gaps
 from gpuwho.history.groups import GROUPINGS
 from gpuwho.history.report import FIGURES, Report
 from gpuwho.history.when import format_moment
 from gpuwho.jsonline import encode
 from gpuwho.text import inert, width
-from gpuwho.units import MIB, format_size, format_span
+from gpuwho.units import MIB, format_size
 
 _HEADINGS = ("gpu-hours", "avg-util", "peak-mem", "jobs", "card-hours", "GiB-hours", "idle-hours")
 _WIDEST_BAR = 30
@@ -20,15 +19,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 def notes(report: Report) -> list[str]:
     """What the figures leave out, or rest on."""
-    found = []
-    if report.gaps:
-        gap = max(report.gaps, key=lambda gap: gap.until - gap.since)
-        count = "1 gap," if len(report.gaps) == 1 else f"{len(report.gaps)} gaps, the longest"
-        where = "" if gap.gpu is None else f"GPU {gap.gpu}: "
-        found.append(
-            f"{format_span(report.unobserved_s)} went unobserved and has no GiB-hours: "
-            f"{count} from {format_moment(gap.since)} ({where}{gap.reason})"
-        )
+    found = [describe_gaps(report.gaps)] if report.gaps else []
     held, metered = (sum(row[key] for row in report.rows) for key in ("gpu_hours", "metered_hours"))
     if metered and held - metered > max(0.02 * held, 0.1):
         found.append(f"GiB-hours cover {metered:.1f} of the {held:.1f} gpu-hours; the rest have no memory records")
@@ -39,29 +30,15 @@ def notes(report: Report) -> list[str]:
 
 def as_json(report: Report) -> str:
     query = report.query
-    gaps = [{"from": int(g.since), "to": int(g.until), "gpu": g.gpu, "reason": g.reason} for g in report.gaps]
+    gaps = [gap.to_json() for gap in report.gaps]
     document = {"from": int(query.since), "to": int(query.until), "files": report.file_count, "by": query.by}
     rows = {"users" if query.by == "user" else "rows": report.rows}
     return encode(document | rows | {"unobserved_s": round(report.unobserved_s, 1), "gaps": gaps}) + "\n"
 
 
-def _csv_cell(value: object) -> object:
-    if isinstance(value, float):
-        return f"{value:.6f}".rstrip("0").rstrip(".")
-    if not isinstance(value, str):
-        return value
-    # Where the list separator is a semicolon, a spreadsheet begins a new cell after each one.
-    pieces = inert(value).split(";")
-    return ";".join(f"'{piece}" if piece.lstrip(' "').startswith(tuple("=+-@＝＋－＠")) else piece for piece in pieces)  # noqa: RUF001
-
-
 def as_csv(report: Report) -> str:
     columns = (*GROUPINGS[report.query.by][0], *FIGURES)
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([_csv_cell(row[column]) for column in columns] for row in report.rows)
-    return text.getvalue()
+    return csvtext.encode([columns, *([row[column] for column in columns] for row in report.rows)])
 
 
 def _tenths(value: float | None) -> str:

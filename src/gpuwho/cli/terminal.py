@@ -10,8 +10,12 @@ from gpuwho.text import inert
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 
 
-def _write_all(descriptor: int, text: str) -> None:
-    data = memoryview(text.encode(getattr(sys.__stdout__, "encoding", "utf-8"), "replace"))
+def _encoded(text: str) -> bytes:
+    return text.encode(getattr(sys.__stdout__, "encoding", "utf-8"), "replace")
+
+
+def _write_all(descriptor: int, content: bytes) -> None:
+    data = memoryview(content)
     while data:
         try:
             data = data[posix.write(descriptor, data) :]
@@ -22,11 +26,15 @@ def _write_all(descriptor: int, text: str) -> None:
 
 
 def write(text: str) -> None:
+    write_bytes(_encoded(text))
+
+
+def write_bytes(content: bytes) -> None:
     if sys.__stdout__ is None:
         # Descriptor 1 was closed at start-up, so by now it may be some other file of ours.
         raise GpuwhoError("cannot write the output: stdout is closed")
     try:
-        _write_all(1, text)
+        _write_all(1, content)
     except BrokenPipeError:
         raise
     except OSError as error:
@@ -46,7 +54,7 @@ def sleep_while_read(seconds: float) -> None:
 def write_stderr(text: str) -> None:
     try:
         if sys.__stderr__ is not None:
-            _write_all(2, text)
+            _write_all(2, _encoded(text))
     except OSError:
         pass  # there is nowhere left to complain
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentTypeError
 
 from gpuwho.errors import InputError
-from gpuwho.units import is_digits, parse_seconds, parse_size
+from gpuwho.units import is_digits, parse_rate, parse_seconds, parse_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,16 @@ def size(text: str) -> int:
 
 def seconds(text: str) -> float:
     return _checked(parse_seconds, text)
+
+
+def rate(text: str) -> str:
+    return _checked(parse_rate, text)
+
+
+def port(text: str) -> int:
+    if count(text) > 65535:
+        raise ArgumentTypeError("the highest port is 65535")
+    return int(text)
 
 
 def interval(text: str) -> float:

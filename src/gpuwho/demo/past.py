@@ -7,38 +7,71 @@ from collections.abc import Iterator
 from gpuwho.demo import cast
 from gpuwho.history import meter
 from gpuwho.history.events import end_event, start_event
+from gpuwho.history.identity import Device, Server, save_server
 from gpuwho.history.ledger import Ledger, Minute, Stay, Who
-from gpuwho.history.store import Store
+from gpuwho.history.store import Store, create_folders
 from gpuwho.live.owners.cgroups import parse_cgroups
-from gpuwho.units import MIB
+from gpuwho.units import GIB, MIB
 
+# Each one's name, GPUs, their model and GiB, and its cores and GiB.
+SERVERS = (
+    ("atlas", cast.GPU_COUNT, cast.GPU_NAME, 80, 96, 1024),
+    ("boreas", 4, "NVIDIA A100-SXM4-40GB", 40, 64, 512),
+    ("cirrus", 2, "NVIDIA GeForce RTX 4090", 24, 16, 128),
+)
+SETTINGS = """
+[billing]
+currency = "EUR"
+rates = [{ model = "H100", rate = 0.06 }]
+[board]
+planned = [{ name = "delphi", gpus = 8, model = "B200", note = "on order" }]
+"""
+_COLLEAGUES = ["ollama", "emeka", "farah", "grace", "hiro"]
 _MINUTES = 35 * 24 * 60
 _OUTAGE = range(_MINUTES - 3 * 1440, _MINUTES - 3 * 1440 + 25)
 
 
-def _stays(gpu: int, first: int, luck: random.Random) -> Iterator[tuple[Stay, range, int]]:
+def _stays(device: Device, first: int, luck: random.Random) -> Iterator[tuple[Stay, range, int]]:
     """Each stay on this GPU, its minutes, and its memory in MiB."""
     minute = 0
     while True:
         job = luck.choices(cast.JOBS, weights=(5, 4, 2, 3, 1))[0]
         minutes = range(begin := minute + luck.randint(5, 400), begin + luck.randint(20, 30 + job.age_s // 60 % 900))
-        if minutes.stop >= _MINUTES:
+        if begin >= _MINUTES:
             return
-        minute, user, place = minutes.stop, cast.USERS[job.uid], parse_cgroups(job.cgroup)
+        minutes = range(begin, min(minutes.stop, _MINUTES))
+        minute, place = minutes.stop, parse_cgroups(job.cgroup)
+        user = cast.USERS[job.uid] if luck.random() < 0.7 else _COLLEAGUES[job.uid % 5]
         slurm_id = str(1000 + begin // 10) if place.job else None
         who = Who(job.uid, user, job.command, user, False, f"uid {job.uid}", place.access, slurm_id)
-        t0, mem_mib = first + 60 * begin, round(job.mem_mib * luck.uniform(0.6, 1.05))
-        stay = Stay(gpu, luck.randint(2000, 4_000_000), t0 - 9, t0, who, seen=first + 60 * minutes.stop)
+        t0, mem_mib = (
+            first + 60 * begin,
+            round(job.mem_mib * luck.uniform(0.6, 1.05) * (device.mem_total or 0) / (80 * GIB)),
+        )
+        stay = Stay(
+            device.index,
+            luck.randint(2000, 4_000_000),
+            t0 - 9,
+            t0,
+            who,
+            uuid=device.uuid,
+            seen=first + 60 * minutes.stop,
+        )
         stay.sampled, stay.peak_bytes = True, mem_mib * MIB
         stay.sampled_s, stay.util_seconds = 1, job.util * luck.uniform(0.8, 1.05)
         yield stay, minutes, mem_mib
 
 
-def write_history(state_dir: str, now: float) -> None:
-    first, luck = int(now // 60 - _MINUTES) * 60, random.Random(1)
+def write_history(state_dir: str, now: float, number: int = 0) -> None:
+    """That of one of the servers. The first is the one that the rest of the demo runs on."""
+    name, count, model, mem_gib, cores, memory_gib = SERVERS[number]
+    devices = [Device(cast.uuid_of(gpu + 100 * number), gpu, model, mem_gib * GIB) for gpu in range(count)]
+    create_folders(state_dir)
+    save_server(state_dir, Server(f"{number:032}", name, cores, 2 * cores, memory_gib * GIB, devices))
+    first, luck = int(now // 60 - _MINUTES) * 60, random.Random(1 + number)
     events, uses = [], defaultdict(list)
-    for gpu in range(cast.GPU_COUNT):
-        for stay, minutes, mem_mib in _stays(gpu, first, luck):
+    for device in devices:
+        for stay, minutes, mem_mib in _stays(device, first, luck):
             events += [start_event(stay), end_event(stay, stay.seen)]
             for minute in minutes:
                 idle = luck.random() * 60 > stay.util_seconds + 5
@@ -48,4 +81,4 @@ def write_history(state_dir: str, now: float) -> None:
     usage.append(meter.gap_line(first + 60 * _OUTAGE.start, first + 60 * _OUTAGE.stop, "the collector was not running"))
     store = Store(state_dir)
     store.add(sorted(events, key=lambda event: event["t"]), usage)
-    store.commit(Ledger(observed_until=now))
+    store.commit(Ledger(observed_until=now, allowance_s=86400.0))

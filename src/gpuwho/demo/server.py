@@ -45,6 +45,10 @@ class SimulatedServer:
         return self
 
     @property
+    def settings_file(self) -> Path:
+        return self._folder / "gpuwho.toml"
+
+    @property
     def state_dir(self) -> str:
         return str(self._folder / "state")
 

@@ -9,6 +9,7 @@ import orjson
 
 from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line, Warn, gauges, meter
+from gpuwho.history.identity import Registrar
 from gpuwho.history.instruments import Instruments
 from gpuwho.history.ledger import Ledger
 from gpuwho.history.locks import RESIDENT_LOCK, WRITE_LOCK, Lock
@@ -18,7 +19,7 @@ from gpuwho.history.recovery import recover
 from gpuwho.history.store import Store, create_folders
 from gpuwho.history.tracker import Tick
 from gpuwho.live import published
-from gpuwho.live.model import Snapshot
+from gpuwho.live.model import Gpu, Snapshot
 from gpuwho.live.observer import Observer
 from gpuwho.live.privacy import keeps_arguments, program_name
 from gpuwho.live.shared_folders import create_runtime_folders
@@ -48,6 +49,8 @@ class Collector:
         self._write_lock = Lock(state_dir, WRITE_LOCK)
         self._resident_lock = Lock(state_dir, RESIDENT_LOCK)
         self._instruments: Instruments | None = None
+        self._registrar = Registrar(state_dir, warn)
+        self._gpus: list[Gpu] | None = None
         self._unechoed: list[Line] = []
         self._complaints: dict[str, str | None] = {}
         create_folders(state_dir)
@@ -156,6 +159,7 @@ class Collector:
         for stay in ledger.open:
             stay.who.cmd = redact(stay.who.cmd)
         seen, snapshot = lookout.observe(self._observer, redact, timeout_s)
+        self._gpus = snapshot.gpus if snapshot else None
         tick = Tick(ledger, seen)
         self._store.add(tick.events, tick.usage)
         self._unechoed += tick.events
@@ -174,6 +178,8 @@ class Collector:
             if multiple > ledger.log_warned:
                 self._warn(oversize_warning(size_bytes, self._log_limit_bytes))
         ledger.log_warned = multiple
+        name = self._observer.settings.server_name
+        self._attempt("describe this server", lambda: self._registrar.record(name, self._gpus))
         self._store.commit(ledger)
         written, self._unechoed = self._unechoed, []
         self._echo(written)

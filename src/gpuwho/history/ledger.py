@@ -1,14 +1,14 @@
 """What the collector carries from one tick to the next: state.json."""
 
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 import orjson
 
 from gpuwho.errors import GpuwhoError
-from gpuwho.history import Line
+from gpuwho.history import Line, Warn
 from gpuwho.history.lines import open_plain, parse_leniently
 from gpuwho.history.when import LATEST
 from gpuwho.live.clock import STEP_THRESHOLD_S
@@ -149,7 +149,7 @@ class CorruptState(GpuwhoError):
     """state.json cannot be used; the log can stand in for it."""
 
 
-Stored = TypeVar("Stored", Who, Stay, Ledger, Minute, Use, Blindness)
+Stored = TypeVar("Stored")
 
 
 def _checked(kind: Any, value: Any) -> Any:
@@ -159,7 +159,7 @@ def _checked(kind: Any, value: Any) -> Any:
         return [_checked(get_args(kind)[0], item) for item in value]
     if get_origin(kind) is dict and isinstance(value, dict):
         return {key: _checked(get_args(kind)[1], item) for key, item in value.items()}
-    if kind in (Stay, Minute, Use, Blindness) and isinstance(value, dict):
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
         return from_line(kind, value)
     if type(value) is kind or (kind is float and type(value) is int):
         return value
@@ -168,7 +168,8 @@ def _checked(kind: Any, value: Any) -> Any:
 
 def from_line(kind: type[Stored], line: Line) -> Stored:
     """Raises ValueError or TypeError. Unknown keys are skipped; a stay's `who` is spread among its own keys."""
-    values = {f.name: _checked(f.type, line[f.name]) for f in fields(kind) if f.name in line and f.name != "who"}
+    known = [f for f in fields(kind) if f.name in line and f.name != "who"]  # type: ignore[arg-type]
+    values = {f.name: _checked(f.type, line[f.name]) for f in known}
     if kind is Stay:
         values["who"] = from_line(Who, line)
     return kind(**values)
@@ -218,3 +219,12 @@ def load_ledger(state_dir: str) -> Ledger | None:
         return _from_document(document)
     except (ValueError, TypeError) as error:
         raise CorruptState(f"{path} is corrupt ({error})") from None
+
+
+def load_ledger_if_sound(state_dir: str, warn: Warn) -> Ledger | None:
+    """For readers, who can do without."""
+    try:
+        return load_ledger(state_dir)
+    except (GpuwhoError, OSError) as error:
+        warn(f"{error}; going by the log alone")
+        return None

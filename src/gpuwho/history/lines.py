@@ -1,11 +1,13 @@
 """Reading JSON lines, however the file was saved or damaged, in bounded memory."""
 
 import errno
+import gc
 import gzip
 import os
 import stat
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase, BufferedReader
 from typing import Any
 
@@ -20,6 +22,18 @@ _BOM = b"\xef\xbb\xbf"
 
 # Stands for a line that is blank, a comment, or named as broken already.
 SKIPPED: Line = {}
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """Reading makes no cycles, and the garbage collector would walk every parsed line."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def parse_leniently(text: bytes) -> Any:

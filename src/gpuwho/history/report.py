@@ -1,6 +1,5 @@
 """The one aggregation behind a report's text, JSON and CSV."""
 
-import gc
 import time
 from array import array
 from bisect import bisect_left, bisect_right
@@ -8,13 +7,14 @@ from collections.abc import Callable
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
-from gpuwho.errors import GpuwhoError
 from gpuwho.history import Line, Warn
+from gpuwho.history.gaps import Gap, ongoing_gaps, unobserved_s
 from gpuwho.history.groups import GROUPINGS, owner_of
 from gpuwho.history.intervals import Interval, IntervalReader
-from gpuwho.history.ledger import Ledger, load_ledger
+from gpuwho.history.ledger import load_ledger_if_sound
+from gpuwho.history.lines import collection_paused
 from gpuwho.history.months import list_files
-from gpuwho.history.tallies import Gap, Tallies, Tally
+from gpuwho.history.tallies import Tallies, Tally
 
 FIGURES = (
     *("gpu_hours", "avg_util", "peak_mem_mb", "jobs"),
@@ -30,6 +30,14 @@ class Query(NamedTuple):
     owners: frozenset[str] = frozenset()
 
 
+class Stretch(NamedTuple):
+    """A state directory, and the part of the window that is taken from it."""
+
+    state_dir: str
+    since: float
+    until: float
+
+
 class Report(NamedTuple):
     query: Query
     file_count: int
@@ -39,10 +47,7 @@ class Report(NamedTuple):
     @property
     def unobserved_s(self) -> float:
         """The time for which some or all of the GPUs went unobserved."""
-        spans = array("d")
-        for gap in self.gaps:
-            _unite(spans, gap.since, gap.until)
-        return _length(spans)
+        return unobserved_s(self.gaps)
 
 
 def _unite(spans: "array[float]", begin: float, end: float) -> None:
@@ -66,8 +71,16 @@ class _Row:
         self.held_s = self.util_seconds = self.rated_s = self.guessed_s = 0.0
         self.jobs = 0
         self.peak_mib: float | None = None
-        self.cards: dict[int, array[float]] = {}
+        self.cards: dict[object, array[float]] = {}
         self.usage = Tally()
+
+    def merge(self, other: "_Row") -> None:
+        """Takes in the row of another server, whose cards are others."""
+        for name in ("held_s", "jobs", "util_seconds", "rated_s", "guessed_s"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.peak_mib = max((peak for peak in (self.peak_mib, other.peak_mib) if peak is not None), default=None)
+        self.cards |= {object(): spans for spans in other.cards.values()}
+        self.usage.add(other.usage.metered_s, other.usage.mib_seconds, other.usage.idle_s)
 
     def figures(self) -> Line:
         mib_seconds = self.usage.mib_seconds
@@ -87,7 +100,7 @@ class _Row:
 class _Aggregation:
     def __init__(self, query: Query, edges: list[float], tallies: Tallies) -> None:
         self._query, self._edges, self._tallies = query, edges, tallies
-        self._columns, self._group_of = GROUPINGS[query.by]
+        self._group_of = GROUPINGS[query.by][1]
         self._periods: list[dict[Any, _Row]] = [{} for _ in edges[1:]]
 
     def add(self, intervals: list[Interval]) -> None:
@@ -146,21 +159,20 @@ class _Aggregation:
                 row = self._periods[period].setdefault(self._group_of(who), _Row())
                 row.usage.add(tally.metered_s, tally.mib_seconds, tally.idle_s)
 
-    def finish(self) -> list[Line]:
+    def finish(self) -> dict[tuple[Any, ...], _Row]:
         # Usage whose job is in no log and no state is still usage, unless it is only the minute
         # that was in progress when everything was pruned.
         for periods in self._tallies.by_stay.values():
             if sum(tally.metered_s for tally in periods.values()) >= 60:
                 self._add_usage({}, periods)
-        rows = []
+        rows = {}
         for period, groups in enumerate(self._periods):
             for group, row in groups.items():
                 names = group if isinstance(group, tuple) else (group,)
                 if self._query.by == "day":
                     names = (date.fromtimestamp(self._edges[period + 1] - 1e-3).isoformat(),)
-                order = (period, -row.held_s, [str(name) for name in names])
-                rows.append((order, dict(zip(self._columns, names, strict=False)) | row.figures()))
-        return [row for _, row in sorted(rows, key=lambda entry: entry[0])]
+                rows[names] = row
+        return rows
 
 
 def _midnights(state_dir: str, query: Query, now: float) -> list[float]:
@@ -174,41 +186,45 @@ def _midnights(state_dir: str, query: Query, now: float) -> list[float]:
     return [moment for day in days if query.since < (moment := time.mktime(day.timetuple())) < query.until]
 
 
-def _ongoing_gaps(ledger: Ledger, now: float) -> list[Gap]:
-    gaps = [Gap(b.since, now, b.reason, int(key) if key.isdigit() else None) for key, b in ledger.blind.items()]
-    if "" not in ledger.blind and ledger.observed_until and now - ledger.observed_until > ledger.allowance_s:
-        gaps.append(Gap(ledger.observed_until, now, "the collector is not running", None))
-    return gaps
-
-
-def build_report(
-    state_dir: str, query: Query, now: float, warn: Warn, progress: Callable[[float], None] | None = None
-) -> Report:
-    """`progress` is told the share of the files that has been read."""
-    try:
-        ledger = load_ledger(state_dir)
-    except (GpuwhoError, OSError) as error:
-        warn(f"{error}; going by the log alone")
-        ledger = None
-    read_bytes = 0
+def _read(
+    state_dir: str, query: Query, now: float, warn: Warn, progress: Callable[[float], None]
+) -> tuple[dict[tuple[Any, ...], _Row], int, list[Gap]]:
+    ledger, read_bytes = load_ledger_if_sound(state_dir, warn), 0
 
     def count(more_bytes: int) -> None:
         nonlocal read_bytes
         read_bytes += more_bytes
-        if progress:
-            progress(min(read_bytes / (tallies.size_bytes + reader.size_bytes + 1), 1))
+        progress(min(read_bytes / (tallies.size_bytes + reader.size_bytes + 1), 1))
 
     edges = [query.since, *(_midnights(state_dir, query, now) if query.by == "day" else ()), query.until]
     tallies = Tallies(state_dir, edges, ledger, warn, count)
     reader = IntervalReader(state_dir, query.since, now, ledger, tallies, warn, count)
     aggregation = _Aggregation(query, edges, tallies)
-    # Nothing here makes a cycle, and the garbage collector would walk every parsed line.
-    gc.disable()
-    try:
+    with collection_paused():
         for intervals in reader.batches():
             aggregation.add(intervals)
-    finally:
-        gc.enable()
-    for gap in _ongoing_gaps(ledger, now) if ledger else ():
+    for gap in ongoing_gaps(ledger, now) if ledger else ():
         tallies.add_gap(gap)
-    return Report(query, reader.file_count, aggregation.finish(), tallies.gaps)
+    return aggregation.finish(), reader.file_count, tallies.gaps
+
+
+def build_report(
+    stretches: list[Stretch], query: Query, now: float, warn: Warn, progress: Callable[[float], None] = lambda _: None
+) -> Report:
+    """`progress` is told the share of a directory's files that has been read."""
+    merged: dict[tuple[Any, ...], _Row] = {}
+    gaps: list[Gap] = []
+    file_count = 0
+    for state_dir, since, until in stretches:
+        found, more_files, more_gaps = _read(state_dir, query._replace(since=since, until=until), now, warn, progress)
+        for names, row in found.items():
+            if (earlier := merged.setdefault(names, row)) is not row:
+                earlier.merge(row)
+        file_count, gaps = file_count + more_files, gaps + more_gaps
+
+    def order(names: tuple[Any, ...]) -> tuple[float, list[str]]:
+        return 0 if query.by == "day" else -merged[names].held_s, list(map(str, names))
+
+    columns = GROUPINGS[query.by][0]
+    rows = [dict(zip(columns, names, strict=False)) | merged[names].figures() for names in sorted(merged, key=order)]
+    return Report(query, file_count, rows, gaps)

@@ -2,18 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from typing import NamedTuple
 
 from gpuwho.history import Line, Warn, meter, usage
+from gpuwho.history.gaps import Gap
 from gpuwho.history.ledger import Ledger
 from gpuwho.history.months import USAGE, list_files, month_of
-
-
-class Gap(NamedTuple):
-    since: float
-    until: float
-    reason: str
-    gpu: int | None
 
 
 class Tally:
@@ -66,7 +59,7 @@ class Tallies:
         while self._unread and self._unread[0][0] <= month:
             for line in usage.read_month(self._unread.pop(0)[1], self._warn, self._progress):
                 if line["ev"] == "gap":
-                    self.add_gap(Gap(line["since"], line["t"], line["reason"], line.get("gpu")))
+                    self.add_gap(Gap.from_line(line))
                     continue
                 if (
                     pending
@@ -80,9 +73,8 @@ class Tallies:
             self._add_minute(pending)
 
     def add_gap(self, gap: Gap) -> None:
-        since, until = max(gap.since, self._edges[0]), min(gap.until, self._edges[-1])
-        if since < until:
-            self.gaps.append(gap._replace(since=since, until=until))
+        if clipped := gap.within(self._edges[0], self._edges[-1]):
+            self.gaps.append(clipped)
 
     def _add_minute(self, line: Line) -> None:
         edges, start = self._edges, line["t"]

@@ -5,6 +5,7 @@ from gpuwho.history.events import end_event, start_event
 from gpuwho.history.ledger import Blindness, Ledger, Stay, Who, make_stay_id
 from gpuwho.history.observation import AccountingRecord, CardView, Observation, Sighting
 
+UNSEEN = "it began and ended between two ticks"
 # 0.1.2 knew a process by its start time in epoch seconds, which drifts with the clock.
 _PST_TOLERANCE_S = 5
 # How far the driver's timestamps may be from ours.
@@ -175,7 +176,7 @@ class Tick:
         self._account(card, record.pid, record.start)
         if not record.hidden:
             begin, identity = int(record.start), make_stay_id(record.start, card.index, record.pid)
-            who = Who(evidence="it began and ended between two ticks")
+            who = Who(evidence=UNSEEN)
             stay = Stay(card.index, record.pid, begin, begin, who, identity, card.uuid)
             self.events += [start_event(stay), end_event(stay, max(self._seen.now, record.end), record)]
 

@@ -10,23 +10,43 @@ from gpuwho.history.meter import entries_of, minute_identity
 from gpuwho.history.months import MonthFile
 from gpuwho.history.when import LATEST
 
+_LARGEST_MIB = 1e9
 _NUMBERS = (int, float)
 _OPTIONAL_NUMBERS = (int, float, type(None))
 
 
-def _is_sound(line: Any) -> bool:
+def _repeats_soundly(line: Line, before: Line) -> bool:
+    """Most minutes have the stays and seconds of the one before, so only their memory needs a look."""
+    try:
+        means, peaks = line["mean_mib"], line["peak_mib"]
+        return bool(
+            line["id"] == before["id"]
+            and line["held_s"] == before["held_s"]
+            and line["first_s"] == before["first_s"]
+            and len(means) == len(peaks) == len(line["idle_s"]) == len(line["id"])
+            and (line["idle_s"] == before["idle_s"] or 0 <= min(line["idle_s"]) <= max(line["idle_s"]) <= 61)
+            and min(means + peaks) >= 0
+            and sum(means) + sum(peaks) < _LARGEST_MIB
+        )
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _is_sound(line: Any, before: Line) -> bool:
     try:
         if line.get("v", 1) != 1 or not 0 <= line["t"] <= LATEST:
             return False
         if line["ev"] == "gap":
             return 0 <= line["since"] <= LATEST and type(line["reason"]) is str and type(line.get("gpu", 0)) is int
-        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s in entries_of(line):
+        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s in (
+            () if _repeats_soundly(line, before) else entries_of(line)
+        ):
             if not (
                 type(stay_id) is str
                 and 0 <= first_s <= 60
                 and 0 <= held_s <= 61
-                and (mean_mib is None or 0 <= mean_mib < 1e12)
-                and type(peak_mib) in _OPTIONAL_NUMBERS
+                and (mean_mib is None or 0 <= mean_mib < _LARGEST_MIB)
+                and (peak_mib is None or 0 <= peak_mib < _LARGEST_MIB)
                 and (idle_s is None or 0 <= idle_s <= 61)
             ):
                 return False
@@ -38,11 +58,13 @@ def _is_sound(line: Any) -> bool:
 
 def sound_lines(reader: LineReader) -> Iterator[Line]:
     """Minutes and gaps. Other kinds are skipped, so that the format can grow."""
+    before: Line = {}
     for batch in reader.batches():
         for index, line in enumerate(batch):
             if type(line) is dict and line.get("ev", "gap") not in ("minute", "gap") and line.get("v", 1) == 1:
                 continue
-            if _is_sound(line):
+            if _is_sound(line, before):
+                before = line if line["ev"] == "minute" else before
                 yield line
             else:
                 reader.reject(index, line, "a key of a usage record")

@@ -11,6 +11,7 @@ from gpuwho.live.boot import read_boot_id
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     from gpuwho.live.model import Snapshot
 
@@ -60,17 +61,33 @@ def withdraw() -> None:
         files.remove(f"{places.runtime_dir()}/{name}")
 
 
-def read_summary() -> dict[str, str] | None:
-    """The published summary, if it is current."""
+def _read(name: str, size_limit: int) -> bytes | None:
     folder = places.runtime_dir()
     try:
-        content = files.read_trusted(f"{folder}/{SUMMARY_NAME}", 65536, posix.stat(folder).st_uid)
+        return files.read_trusted(f"{folder}/{name}", size_limit, posix.stat(folder).st_uid)
     except OSError:
         return None
-    words = (content or b"").decode(errors="replace").split()
+
+
+def read_summary() -> dict[str, str] | None:
+    """The published summary, if it is current."""
+    words = (_read(SUMMARY_NAME, 65536) or b"").decode(errors="replace").split()
     if len(words) < 3 + len(FIELDS) or words[:2] != [SUMMARY_VERSION, _boot_id()]:
         return None
     expires, values = words[2], words[3 : 3 + len(FIELDS)]
     if expires.strip("0123456789") or len(expires) > 20 or "".join(values).strip("0123456789,-"):
         return None
     return dict(zip(FIELDS, values, strict=True)) if time.clock_gettime(time.CLOCK_BOOTTIME) < int(expires) else None
+
+
+def read_snapshot() -> dict[str, Any] | None:
+    """The published snapshot as its JSON has it, if it is current."""
+    import orjson
+
+    if not read_summary():
+        return None
+    try:
+        document: dict[str, Any] = orjson.loads(_read("snapshot.json", 64 << 20) or b"")
+    except ValueError:
+        return None
+    return document if isinstance(document, dict) and document.get("v") == 1 else None

@@ -19,6 +19,15 @@ class Settings:
     queue_mem_max_bytes: int = 0
     queue_vram_max_bytes: int = 0
     queue_mem_max_by: str = "auto"
+    server_name: str | None = None
+    currency: str = ""
+    rate: str = "0.04"
+    rates: tuple[tuple[str, str, str], ...] = ()
+    """The price, the model and the date, of which the last two may be empty."""
+    board_title: str = "GPU use and charges"
+    board_planned: tuple[dict[str, object], ...] = ()
+    database_url: str | None = None
+    database_password_file: str | None = None
 
 
 _DEFAULTS = Settings()

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from gpuwho.errors import InputError
-from gpuwho.units import parse_seconds, parse_size
+from gpuwho.units import parse_rate, parse_seconds, parse_size
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -89,6 +91,49 @@ def _owner_rule(value: object) -> dict[str, str]:
     return {key: _text(pattern) for key, pattern in value.items()}
 
 
+def _count(value: object) -> int:
+    if type(value) is not int or not 0 < value < 1_000_000:
+        raise InputError(f"expected a whole number above 0, not {value!r}")
+    return value
+
+
+def _rate(value: object) -> str:
+    return parse_rate(f"{Decimal(repr(value)):f}" if isinstance(value, float) else _as_text(value))
+
+
+def _day(value: object) -> str:
+    try:
+        return date.fromisoformat(str(value)).isoformat()
+    except ValueError:
+        raise InputError(f"expected a date such as 2026-03-01, not {value!s:.40}") from None
+
+
+def _table(required: str, checks: dict[str, Callable[[object], Any]], value: object) -> dict[str, Any]:
+    if not isinstance(value, dict) or required not in value:
+        raise InputError(f"expected a table with a {required}, not {value!r}")
+    checked = {}
+    for key, item in value.items():
+        if key not in checks:
+            raise _unknown(key, checks)
+        try:
+            checked[key] = checks[key](item)
+        except InputError as error:
+            raise InputError(f"{key}: {error}") from None
+    return checked
+
+
+def _dated_rate(value: object) -> tuple[str, str, str]:
+    entry = _table("rate", {"rate": _rate, "model": _text, "from": _day}, value)
+    return entry["rate"], entry.get("model", ""), entry.get("from", "")
+
+
+def _planned_server(value: object) -> dict[str, Any]:
+    checks: dict[str, Callable[[object], Any]] = {"name": _text, "model": _text, "note": _text}
+    return _table(
+        "name", checks | dict.fromkeys(("gpus", "cores", "threads"), _count) | {"memory": _positive_size}, value
+    )
+
+
 # Each key of the file: the attribute that it sets, and the function that checks it.
 KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "snapshot.driver_timeout": ("driver_timeout_s", _positive_seconds),
@@ -106,6 +151,14 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "queue.mem_max": ("queue_mem_max_bytes", _positive_size),
     "queue.vram_max": ("queue_vram_max_bytes", _positive_size),
     "queue.mem_max_by": ("queue_mem_max_by", _one_of("auto", "sampling")),
+    "server.name": ("server_name", _text),
+    "billing.currency": ("currency", _text),
+    "billing.rate": ("rate", _rate),
+    "billing.rates": ("rates", _list_of(_dated_rate)),
+    "board.title": ("board_title", _text),
+    "board.planned": ("board_planned", _list_of(_planned_server)),
+    "database.url": ("database_url", _text),
+    "database.password_file": ("database_password_file", _path),
 }
 _SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
 

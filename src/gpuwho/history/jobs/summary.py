@@ -1,17 +1,17 @@
 """The summary of a window or of a process, gathered from the marks, the event log and the gauge files."""
 
-import gc
 import time
 from collections.abc import Callable
 
-from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.errors import InputError
 from gpuwho.history import Line, Warn, gauges
 from gpuwho.history.groups import owner_of
 from gpuwho.history.jobs import figures
 from gpuwho.history.jobs.company import Visit, own_visits, read_visits
 from gpuwho.history.jobs.folding import Fold
 from gpuwho.history.jobs.marks import Card, Mark, Window
-from gpuwho.history.ledger import Ledger, load_ledger
+from gpuwho.history.ledger import Ledger, load_ledger_if_sound
+from gpuwho.history.lines import collection_paused
 from gpuwho.history.when import format_moment
 from gpuwho.live.clock import Clock
 from gpuwho.live.names import user_names
@@ -23,23 +23,12 @@ MarkNow = Callable[[set[str]], Mark]
 _FILE_MARGIN_S = 3600
 
 
-def _ledger(state_dir: str, warn: Warn) -> Ledger | None:
-    try:
-        return load_ledger(state_dir)
-    except (GpuwhoError, OSError) as error:
-        warn(f"{error}; going by the log alone")
-        return None
-
-
 def _fold_gauges(state_dir: str, folds: list[Fold], clock: Clock | None, ledger: Ledger | None, warn: Warn) -> None:
     """Times are taken on `clock`, as it stood."""
     by_uuid = {fold.card.uuid: fold for fold in folds}
     since, until = min(f.begin for f in folds) - _FILE_MARGIN_S, max(f.end for f in folds) + _FILE_MARGIN_S
     step_s = abs(clock.step_to(ledger.boot, ledger.booted)) if clock and ledger and ledger.booted else 0
-    # Nothing here makes a cycle, and the garbage collector would walk every parsed row.
-    was_collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with collection_paused():
         for line in gauges.read_lines(state_dir, since - step_s, until + step_s, ledger.gauges if ledger else "", warn):
             shift_s = clock.step_to(line.get("boot"), line["booted"]) if clock else 0
             origin = line["t"] - shift_s
@@ -51,9 +40,6 @@ def _fold_gauges(state_dir: str, folds: list[Fold], clock: Clock | None, ledger:
                 for t, uuid, what in line["incidents"]:
                     if uuid in by_uuid:
                         by_uuid[uuid].incidents.append((t - shift_s, what))
-    finally:
-        if was_collecting:
-            gc.enable()
 
 
 def _present(fold: Fold, visits: list[Visit]) -> list[Visit]:
@@ -88,7 +74,7 @@ def describe_window(window: Window, user: str, until: Clock) -> Line:
 
 
 def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Warn) -> Line:
-    ledger = _ledger(state_dir, warn)
+    ledger = load_ledger_if_sound(state_dir, warn)
     last = window.stop or mark_now({card.uuid for card in window.cards})
     head = describe_window(window, user_names({window.uid})[window.uid], last.clock)
     begin, end = window.start.clock.now, window.start.clock.now + head["run_s"]
@@ -128,7 +114,7 @@ def _choose_process(visits: list[Visit], pid: int, gpus: list[int]) -> tuple[lis
 
 
 def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkNow, warn: Warn) -> Line:
-    ledger, now = _ledger(state_dir, warn), time.time()
+    ledger, now = load_ledger_if_sound(state_dir, warn), time.time()
     visits = read_visits(state_dir, 0, now, ledger, lambda _, who: who["pid"] == pid, warn)
     own, notes = _choose_process([v for v in visits if not gpus or v.who["gpu"] in gpus], pid, gpus)
     running = {visit.uuid for visit in own if visit.running}

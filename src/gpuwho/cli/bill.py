@@ -1,0 +1,50 @@
+"""`gpuwho report --bill`."""
+
+from gpuwho.cli.columns import Cell, lay_out
+from gpuwho.cli.options import Options
+from gpuwho.cli.progress import Progress
+from gpuwho.cli.sourcing import source_names
+from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style, warn, write
+from gpuwho.errors import InputError
+from gpuwho.estate import sources
+from gpuwho.estate.bill import COLUMNS, Accounts, Bill, whole_minutes
+from gpuwho.estate.prices import Prices
+from gpuwho.history import Line
+from gpuwho.history.when import format_moment
+from gpuwho.jsonline import encode
+from gpuwho.settings import load_settings
+from gpuwho.text import inert
+
+
+def _figures(row: Line) -> list[str]:
+    return ["" if key not in row else "-" if row[key] is None else f"{row[key]:.2f}" for key in COLUMNS[3:]]
+
+
+def _as_text(bill: Bill, style: Style) -> str:
+    table: list[list[Cell]] = [[(column, BOLD) for column in COLUMNS]]
+    for row in bill.rows:
+        names: list[Cell] = [(row["user"] + "?" * bool(row["guessed_hours"]), CYAN), (row["server"], None)]
+        table.append([*names, *((text, None) for text in (row["access"], *_figures(row)))])
+    table.append([(text, BOLD) for text in ("total", "", "", *_figures(bill.totals()))])
+    # Figures matter more than a tidy edge, so a narrow terminal wraps them rather than losing them.
+    style.columns = None
+    window = f"from {format_moment(bill.since) if bill.since else 'the beginning'} to {format_moment(bill.until)}"
+    lines = [*lay_out(table, "<<<>>>>>", style), ""] if bill.rows else ["no GPU use recorded"]
+    footer = [f"{window}, at {bill.prices.describe()}", *bill.notes()]
+    return "\n".join(lines + [style.paint(inert(line), DIM) for line in footer]) + "\n"
+
+
+def print_bill(options: Options, since: float, until: float, now: float) -> None:
+    if "by" in vars(options):
+        raise InputError("a bill has a row for each user, server and access path, and takes no --by")
+    edges, prices = whole_minutes(since, until, now), Prices(load_settings(), options.rate)
+    with sources.opened(source_names(options), now, Progress().warn) as servers:
+        bill = Accounts(servers, edges, prices).bill(*edges, options.user or ())
+    if options.json:
+        write(encode(bill.to_document()) + "\n")
+    elif options.csv:
+        write(bill.to_csv())
+        for note in bill.notes():
+            warn(note)
+    else:
+        write(_as_text(bill, Style(options.no_color)))

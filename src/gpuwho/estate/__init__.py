@@ -1,0 +1,18 @@
+"""Several servers as one: the bill, the database, the board and the metrics."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuwho.errors import GpuwhoError
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Around the imports that need this optional extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise GpuwhoError(
+            f"this needs the `{name}` extra, as {error.name} is not installed: "
+            f"install gpuwho again with it, as in `pip install '.[{name}]'` in its source"
+        ) from None

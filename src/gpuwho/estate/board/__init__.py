@@ -1,0 +1,1 @@
+"""The board: one self-contained page. Needs the `web` extra."""

@@ -1,0 +1,136 @@
+"""A server's history as its state directory has it."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+
+from gpuwho.estate.minutes import card_uses, runs
+from gpuwho.estate.use import ACCESS_PATHS, Amounts, Holder, Record, Span
+from gpuwho.history import Line, Warn, meter, usage
+from gpuwho.history.gaps import Gap, ongoing_gaps
+from gpuwho.history.groups import owner_of
+from gpuwho.history.identity import NAME_LIMIT, first_event, load_server
+from gpuwho.history.intervals import IntervalReader
+from gpuwho.history.ledger import load_ledger_if_sound
+from gpuwho.history.lines import collection_paused
+from gpuwho.history.months import USAGE, list_files, month_of
+from gpuwho.history.tallies import Tallies
+from gpuwho.history.tracker import UNSEEN
+from gpuwho.units import MIB
+
+# A stay's times in the event log and in the usage files differ by however far the clock was stepped.
+_CLOCK_SLACK_S = 7 * 86400
+
+
+def holder_of(who: Line) -> Holder:
+    access, uuid = who.get("access"), who.get("uuid")
+    return Holder(
+        owner_of(who)[:NAME_LIMIT],
+        access if access in ACCESS_PATHS else "unknown",
+        bool(who.get("guess")),
+        uuid[:96] if type(uuid) is str else "",
+        who["gpu"],
+    )
+
+
+class Folder:
+    def __init__(self, state_dir: str, now: float, warn: Warn) -> None:
+        self.state_dir: str | None = state_dir
+        self._path, self._now, self._warn = state_dir, now, warn
+        # Before the files, so that whatever it has moved out of the state by now is in them.
+        self.ledger = ledger = load_ledger_if_sound(state_dir, warn)
+        self.months = dict(usage.by_month(list_files(state_dir, USAGE)))
+        self.server = load_server(state_dir, warn)
+        self.observed_until = ledger.observed_until if ledger else None
+        self.in_progress = meter.minute_line(ledger.minute, ledger.boot) if ledger and ledger.minute else None
+        if self.in_progress:
+            self.months.setdefault(month_of(self.in_progress["t"]), [])
+        self.begins = self._first_minute()
+
+    @cached_property
+    def _metered_from(self) -> float:
+        lines = (line for month in sorted(self.months) for line in self.lines(month, lambda _: None))
+        return next((line["t"] + line["from"] for line in lines if line["ev"] == "minute"), float("inf"))
+
+    def _first_minute(self) -> float | None:
+        event = first_event(self._path)
+        first = min(self._metered_from, event["t"] if event else float("inf"))
+        return None if first == float("inf") else max(first, 0) // 60 * 60
+
+    def lines(self, month: str, warn: Warn | None = None) -> Iterator[Line]:
+        """Its minutes and gaps in the order written, and last the minute in progress, unless that is filed by now."""
+        pending = self.in_progress if self.in_progress and month_of(self.in_progress["t"]) == month else None
+        for line in usage.read_month(self.months[month], warn or self._warn):
+            if pending and line["t"] == pending["t"] and line["ev"] == "minute":
+                pending = None if meter.minute_identity(line) == meter.minute_identity(pending) else pending
+            yield line
+        if pending:
+            yield pending
+
+    def stays(self, since: float, until: float, with_holders: bool = True) -> tuple[dict[str, Holder], list[Span]]:
+        """Whose each stay of about that time is, and those parts of them that have no memory records."""
+        no_usage, earliest = Tallies(self._path, [], None, self._warn, None), since - _CLOCK_SLACK_S
+        reader = IntervalReader(self._path, earliest, self._now, self.ledger, no_usage, self._warn, None)
+        uuids = {stay.id: stay.uuid for stay in self.ledger.open} if self.ledger else {}
+        holders: dict[str, Holder] = {}
+        alike: dict[Holder, Holder] = {}
+        spans = []
+        for begin, end, who, outcome in (interval for batch in reader.batches() for interval in batch):
+            if end < earliest or begin > until + _CLOCK_SLACK_S:
+                continue
+            stay_id = outcome.get("id")
+            holder = holder_of({"uuid": uuids[stay_id], **who} if stay_id in uuids else who)
+            holder = alike.setdefault(holder, holder)
+            unmetered_until = end
+            if stay_id and who.get("evidence") != UNSEEN:
+                unmetered_until = min(end, self._metered_from)
+                if with_holders:
+                    holders[stay_id] = holder
+            first = int(max(begin, self.begins or 0))
+            if max(first, since) < min(int(unmetered_until), until) and unmetered_until - begin >= 1:
+                spans.append(Span(holder, who["pid"], first, int(unmetered_until)))
+        return holders, spans
+
+    def open_stays(self) -> dict[str, list[object]]:
+        """When each began, and whose it is for now."""
+        return {
+            stay.id: [
+                stay.t0 - 60 + min(int(stay.step_s), 0),
+                *holder_of(stay.who.to_line() | {"gpu": stay.gpu, "uuid": stay.uuid}),
+            ]
+            for stay in (self.ledger.open if self.ledger else ())
+        }
+
+    def open_gaps(self) -> list[Gap]:
+        return ongoing_gaps(self.ledger, self._now) if self.ledger else []
+
+    def _minutes(self, since: float, until: float, gaps: list[Gap]) -> Iterator[Line]:
+        first, last = month_of(since), month_of(until - 1)
+        # A gap is filed under the month of its end, so a later month can reach back into the window.
+        later = sorted(month for month in self.months if month > last)[:1]
+        for month in [month for month in sorted(self.months) if first <= month <= last] + later:
+            for line in self.lines(month):
+                if line["ev"] == "gap":
+                    gaps.append(Gap.from_line(line))
+                elif month <= last:
+                    yield line
+                elif line["t"] > until + 3600:
+                    return
+
+    def read(self, edges: list[int]) -> Record:
+        models = {device.uuid: device.name for device in self.server.gpus}
+        amounts, gaps = Amounts(), self.open_gaps()
+        with collection_paused():
+            holders, spans = self.stays(edges[0], edges[-1])
+            for run in runs(self._minutes(edges[0], edges[-1], gaps), edges):
+                period, count = bisect_right(edges, run[0]["t"]) - 1, len(run)
+                for holder, times, byte_minutes, peak_mib, _ in card_uses(run, holders):
+                    for access, time in times.items():
+                        amount = amounts[period, holder.user, access, models.get(holder.uuid, "")]
+                        amount.card_ms += time.card_ms * count
+                        amount.metered_ms += time.metered_ms * count
+                        amount.guessed_ms += time.guessed_ms * count
+                        if access in byte_minutes:
+                            amount.byte_minutes += sum(byte_minutes[access])
+                            amount.peak_bytes = max(amount.peak_bytes, int(max(peak_mib[access]) * MIB))
+        return Record(amounts, spans, gaps)

@@ -50,7 +50,7 @@ def test_push_and_the_board_of_ten_servers(server, bare, mariadb, database_url, 
     mariadb.ask("SET SESSION unique_checks = 0")
     for n in range(2, 11):
         mariadb.ask(f"INSERT INTO servers (server_id, identity, hostname) VALUES ({n}, '{n:032}', 'node{n}')")
-        for table in ("gpus", "gpu_user_hours", "gpu_user_history"):
+        for table in ("gpus", "gpu_user_hours", "gpu_user_quarter_hours", "gpu_user_history"):
             changes = {"server_id": str(n), "gpu_id": f"gpu_id + {8 * n}", "user_id": f"(user_id + {n}) % 30 + 1"}
             columns = ", ".join(changes.get(name, f"`{name}`") for name, *_ in mariadb.ask(f"DESCRIBE {table}"))
             mariadb.ask(f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE server_id = 1")
@@ -74,7 +74,11 @@ def test_push_and_the_board_of_ten_servers(server, bare, mariadb, database_url, 
     page = visit(page_path)
     painted = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
     figure("  the page, drawn", page.evaluate(painted) / 1e3, "s", at_most=2)
-    change = f"async (name) => {{ const began = performance.now(); document.querySelector(`[data-range=${{name}}]`).click(); return await {painted} - began; }}"
+    change = f"""async (name) => {{
+        const began = performance.now();
+        document.querySelector(`[data-range=${{name}}]`).click();
+        return await {painted} - began;
+    }}"""
     spent = [page.evaluate(change, name) for name in ("today", "quarter") * 5]
     figure("  a change of range to the quarter", statistics.median(spent[1::2]), "ms", at_most=200)
 

@@ -83,11 +83,14 @@ def test_a_push_that_is_cut_off_loses_nothing(server, mariadb, database_url, how
     lab = Lab(server.state_dir).run(60, [use(1)])
     push(server, database_url)
     lab.run(4 * 86_400, [use(1), use(2, "bo")], [use(3, "cy")], step_s=120)
-    # The last transaction will wait on this lock, with the earlier ones done.
+    # The last transaction will wait on the second of these rows, with the earlier ones done.
+    insert = "INSERT INTO gpu_user_hours VALUES (%s, 1, 1, 1, 'shell', 0, 0, 0, 0, 0)"
+    mariadb.ask(insert, "2026-09-25 10:00")
     mariadb.ask("BEGIN")
-    mariadb.ask("INSERT INTO gpu_user_hours VALUES ('2026-09-25 11:00', 1, 1, 1, 'shell', 0, 0, 0, 0, 0)")
+    mariadb.ask(insert, "2026-09-25 11:00")
     pushing = server.start("push", "--db", database_url)
-    waiting = "SELECT id FROM information_schema.processlist WHERE user = 'lab' AND info LIKE '%gpu_user_hours%' AND time_ms > 1500"
+    waiting = """SELECT id FROM information_schema.processlist
+        WHERE user = 'lab' AND info LIKE 'DELETE FROM gpu_user_hours%2026-10-01%'"""
     ((connection,),) = eventually(lambda: mariadb.ask(waiting))
     if how == "killed":
         pushing.kill()

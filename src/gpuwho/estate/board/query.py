@@ -25,7 +25,7 @@ def _quoted(text: str) -> str:
 def month_to_date(prices: Prices, models: set[str]) -> str:
     general, *others = prices.rates
     cases = []
-    for rate in sorted(reversed(others), key=Rate.precedence, reverse=True):
+    for rate in sorted(others, key=Rate.precedence)[::-1]:
         covered = ", ".join(map(_quoted, sorted(filter(rate.covers, models)))) or "NULL"
         since = time.strftime("%Y-%m-%d %H:%M", time.gmtime(rate.since))
         tests = [f"model IN ({covered})"] * bool(rate.model) + [f"timestamp >= '{since}'"] * bool(rate.since)

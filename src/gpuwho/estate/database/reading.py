@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 from gpuwho.errors import GpuwhoError
 from gpuwho.estate.database.connection import Database, connect
-from gpuwho.estate.database.schema import epoch, utc, version_of
-from gpuwho.estate.database.summing import HOUR_S, MOMENT, sum_hours, sum_minutes, within
+from gpuwho.estate.database.schema import ROLL_UPS, epoch, utc, version_of
+from gpuwho.estate.database.summing import MOMENT, Stretches, Sum, sum_minutes, sum_roll_up, within
 from gpuwho.estate.use import Amounts, Holder, Record, Span
 from gpuwho.history.gaps import Gap
 from gpuwho.history.identity import Device, Server
@@ -17,18 +17,18 @@ from gpuwho.history.identity import Device, Server
 _SILENCE_S = 1800
 
 
-def _split(edges: list[int]) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-    """The stretches of whole hours that no edge cuts, and the minutes that are left."""
-    hours: list[tuple[int, int]] = []
-    minutes = []
-    for since, until in pairwise(edges):
-        first, last = -(-since // HOUR_S) * HOUR_S, until // HOUR_S * HOUR_S
+def _split(stretches: Stretches, step_s: int) -> tuple[Stretches, Stretches]:
+    """The runs of whole steps within the stretches, and what is left."""
+    whole: Stretches = []
+    rest = []
+    for since, until in stretches:
+        first, last = -(-since // step_s) * step_s, until // step_s * step_s
         if first >= last:
-            minutes.append((since, until))
+            rest.append((since, until))
             continue
-        hours.append((hours.pop()[0] if hours and hours[-1][1] == first else first, last))
-        minutes += [stretch for stretch in ((since, first), (last, until)) if stretch[0] < stretch[1]]
-    return hours, minutes
+        whole.append((whole.pop()[0] if whole and whole[-1][1] == first else first, last))
+        rest += [stretch for stretch in ((since, first), (last, until)) if stretch[0] < stretch[1]]
+    return whole, rest
 
 
 class _Stored:
@@ -57,12 +57,13 @@ class _Stored:
             f"CASE gpu_id{cases} END" if cases else "gpu_id",
             f"INTERVAL({MOMENT}, {', '.join(map(str, edges))}) - 1",
         )
-        amounts = Amounts()
-        for index, gpu_id, user_id, access, amount in chain.from_iterable(
-            summed(self._database, within(self._id, stretches), period, card)
-            for summed, stretches in zip((sum_hours, sum_minutes), _split(edges), strict=True)
-            if stretches
-        ):
+        amounts, rest = Amounts(), list(pairwise(edges))
+        sums: list[Sum] = []
+        for table, step_s in ROLL_UPS.items():
+            whole, rest = _split(rest, step_s)
+            sums += sum_roll_up(self._database, table, within(self._id, whole), period, card) if whole else ()
+        sums += sum_minutes(self._database, within(self._id, rest), period, card) if rest else ()
+        for index, gpu_id, user_id, access, amount in sums:
             amounts[index, self._users.get(user_id, "unknown"), access, self._models.get(gpu_id, "")].add(amount)
         return amounts
 

@@ -9,6 +9,14 @@ from gpuwho.estate.database.connection import Database
 _ENDING = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_nopad_bin"
 _ACCESS = "VARCHAR(9) CHARACTER SET ascii NOT NULL"
 
+# The seconds that a row covers. Some zones' midnights cut an hour, but none cuts a quarter of one.
+ROLL_UPS = {"gpu_user_hours": 3600, "gpu_user_quarter_hours": 900}
+_ROLL_UP = f"""
+    `timestamp` DATETIME NOT NULL, server_id INT NOT NULL, gpu_id INT NOT NULL, user_id INT NOT NULL,
+    access {_ACCESS}, active_ms INT NOT NULL, metered_ms INT NOT NULL, guessed_ms INT NOT NULL,
+    byte_minutes BIGINT NOT NULL, peak_bytes BIGINT NOT NULL,
+    PRIMARY KEY (server_id, `timestamp`, gpu_id, user_id, access)"""
+
 _TABLES = {
     "users": "user_id INT PRIMARY KEY AUTO_INCREMENT, username VARCHAR(255) NOT NULL UNIQUE",
     "servers": """
@@ -26,11 +34,7 @@ _TABLES = {
         metered_seconds DECIMAL(9, 3) NOT NULL, guessed_seconds DECIMAL(9, 3) NOT NULL,
         access {_ACCESS}, access_split JSON,
         PRIMARY KEY (server_id, `timestamp`, gpu_id, user_id), KEY (`timestamp`)""",
-    "gpu_user_hours": f"""
-        `timestamp` DATETIME NOT NULL, server_id INT NOT NULL, gpu_id INT NOT NULL, user_id INT NOT NULL,
-        access {_ACCESS}, active_ms INT NOT NULL, metered_ms INT NOT NULL, guessed_ms INT NOT NULL,
-        byte_minutes BIGINT NOT NULL, peak_bytes BIGINT NOT NULL,
-        PRIMARY KEY (server_id, `timestamp`, gpu_id, user_id, access)""",
+    **dict.fromkeys(ROLL_UPS, _ROLL_UP),
     "unmetered_use": f"""
         server_id INT NOT NULL, since DATETIME NOT NULL, until DATETIME NOT NULL, gpu_index INT NOT NULL,
         pid BIGINT NOT NULL, user_id INT NOT NULL, access {_ACCESS},

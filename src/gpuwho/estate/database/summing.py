@@ -1,4 +1,4 @@
-"""Sums over the minutes' table, and the hourly roll-up that is made from them."""
+"""Sums over the minutes' table, and the roll-ups that are made from them."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,20 +6,20 @@ from collections.abc import Iterator
 import orjson
 
 from gpuwho.estate.database.connection import Database
-from gpuwho.estate.database.schema import epoch, utc
+from gpuwho.estate.database.schema import ROLL_UPS, epoch, utc
 from gpuwho.estate.use import Amount
 
-HOUR_S = 3600
 # What `access` holds in a minute with several paths. `access_split` then has each one's figures.
 MIXED = "mixed"
 SPLIT_KEYS = ("active_ms", "metered_ms", "guessed_ms", "vram_bytes", "peak_bytes")
 MOMENT = epoch("`timestamp`")
 
+Stretches = list[tuple[int, int]]
 # The value of the caller's bucket, then that of its card, the user's id, the access path and the sums.
 Sum = tuple[int, int, int, str, Amount]
 
 
-def within(server_id: int, stretches: list[tuple[int, int]]) -> str:
+def within(server_id: int, stretches: Stretches) -> str:
     ranges = [f"`timestamp` >= '{utc(since)}' AND `timestamp` < '{utc(until)}'" for since, until in stretches]
     return f"server_id = {server_id} AND ({' OR '.join(ranges)})"
 
@@ -42,23 +42,26 @@ def sum_minutes(database: Database, where: str, bucket: str, card: str) -> Itera
                 yield bucket_value, card_value, user_id, access, Amount(*[share[key] for key in SPLIT_KEYS])
 
 
-def sum_hours(database: Database, where: str, bucket: str, card: str) -> Iterator[Sum]:
+def sum_roll_up(database: Database, table: str, where: str, bucket: str, card: str) -> Iterator[Sum]:
     sums = ", ".join(f"CAST(SUM({name}) AS SIGNED)" for name in ("active_ms", "metered_ms", "guessed_ms"))
     for bucket_value, card_value, user_id, access, active, metered, guessed, byte_minutes, peak in database.ask(
         f"SELECT {bucket}, {card}, user_id, access, {sums}, SUM(byte_minutes), MAX(peak_bytes) "
-        f"FROM gpu_user_hours WHERE {where} GROUP BY 1, 2, 3, 4 ORDER BY NULL"
+        f"FROM {table} WHERE {where} GROUP BY 1, 2, 3, 4 ORDER BY NULL"
     ):
         yield bucket_value, card_value, user_id, access, Amount(active, metered, guessed, int(byte_minutes), peak)
 
 
 def roll_up(database: Database, server_id: int, since: int, until: int) -> None:
     """Makes the hours that this stretch touches afresh."""
-    where = within(server_id, [(since // HOUR_S * HOUR_S, -(-until // HOUR_S) * HOUR_S)])
-    hours: dict[tuple[int, int, int, str], Amount] = defaultdict(Amount)
-    for hour, gpu_id, user_id, access, amount in sum_minutes(database, where, f"{MOMENT} DIV {HOUR_S}", "gpu_id"):
-        hours[hour, gpu_id, user_id, access].add(amount)
-    database.ask(f"DELETE FROM gpu_user_hours WHERE {where}")
-    database.ask_for_each(
-        f"INSERT INTO gpu_user_hours VALUES ({', '.join(['%s'] * 10)})",
-        [(utc(hour * HOUR_S), server_id, *names, *amount.figures()) for (hour, *names), amount in hours.items()],
-    )
+    longest_s, shortest_s = max(ROLL_UPS.values()), min(ROLL_UPS.values())
+    where = within(server_id, [(since // longest_s * longest_s, -(-until // longest_s) * longest_s)])
+    sums = list(sum_minutes(database, where, f"{MOMENT} DIV {shortest_s} * {shortest_s}", "gpu_id"))
+    for table, step_s in ROLL_UPS.items():
+        rows: dict[tuple[int, int, int, str], Amount] = defaultdict(Amount)
+        for moment, gpu_id, user_id, access, amount in sums:
+            rows[moment // step_s * step_s, gpu_id, user_id, access].add(amount)
+        database.ask(f"DELETE FROM {table} WHERE {where}")
+        database.ask_for_each(
+            f"INSERT INTO {table} VALUES ({', '.join(['%s'] * 10)})",
+            [(utc(moment), server_id, *names, *amount.figures()) for (moment, *names), amount in rows.items()],
+        )

@@ -1,10 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
+PREFIX ?= /usr/local
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+TMPFILESDIR ?= $(PREFIX)/lib/tmpfiles.d
 BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc' -not -path '*.egg-info/*')
 
 .PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check queue-stress leak-check clean
+.PHONY: config stage install install-conf install-units deb guest-check matrix fuzz
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
 run: $(VENV)/.installed
@@ -18,6 +22,7 @@ lint: $(VENV)/.group-lint $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=src $(BIN)/lint-imports --no-cache
 
 # The tests that reach C, with the extension and the simulator built under AddressSanitizer and UBSan.
 SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -32,8 +37,9 @@ sanitize: $(VENV)/.installed $(VENV)/.group-test
 test-gpu: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m pytest tests/gpu $(ARGS)
 
+# Those of bench/real skip where there is no GPU.
 bench: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
-	$(BIN)/python -m pytest bench/simulated --timeout 0 $(ARGS)
+	$(BIN)/python -m pytest bench --timeout 0 $(ARGS)
 
 bench-gpu: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-bench
 	$(BIN)/python -m pytest bench/real $(ARGS)
@@ -46,6 +52,87 @@ queue-stress: $(VENV)/.installed $(VENV)/.group-test
 
 leak-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.leak_check
+
+guest-check: deb
+	tests/guest/boot.sh dist/gpuwho_$(VERSION)_*.deb
+
+PYTHONS ?= python3.10 python3.15
+matrix:
+	tests/matrix.sh $(PYTHONS)
+
+FUZZ_SECONDS ?= 600
+fuzz: $(addprefix fuzz-,proc cgroups rules sizes times logs tickets marks)
+fuzz-%: $(VENV)/.installed $(VENV)/.group-fuzz
+	$(BIN)/python -m tests.fuzz $* $(FUZZ_SECONDS)
+
+# Installing. gpuwho and its libraries get a folder of their own, which no other Python program sees.
+
+STAGE = build/stage
+HOME_DIR = $(PREFIX)/lib/gpuwho
+SITE = lib/python$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')/site-packages
+INTERPRETER = $(shell $(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/gpuwho/__init__.py)
+COMPLETIONS = bash:bash-completion/completions/gpuwho zsh:zsh/site-functions/_gpuwho fish:fish/vendor_completions.d/gpuwho.fish
+ifeq ($(origin CUDA_HOME),command line)
+export GPUWHO_NVML_H = $(CUDA_HOME)/include/nvml.h
+endif
+
+config:
+	@echo "version      $(VERSION)"
+	@echo "python       $(INTERPRETER) ($$($(PYTHON) -V))"
+	@echo "Python.h     $$(ls "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" 2>/dev/null || echo missing: install python3-dev)"
+	@echo "compiler     $$($(CC) --version 2>/dev/null | head -n 1 | grep . || echo missing)"
+	@echo "nvml.h       $(or $(GPUWHO_NVML_H),from the nvidia-nvml-dev wheel; else $(or $(CUDA_HOME),/usr/local/cuda)/include)"
+	@echo "driver       $$($(PYTHON) -c 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1"); print("found")' 2>/dev/null || echo not found, which the build does not need)"
+	@echo "installs to  $(DESTDIR)$(PREFIX), $(DESTDIR)$(UNITDIR), $(DESTDIR)$(TMPFILESDIR), $(DESTDIR)/etc/gpuwho"
+
+stage: $(STAGE)/$(SITE)/.staged
+
+$(STAGE)/$(SITE)/.staged: $(SOURCES)
+	rm -rf $(STAGE)
+	$(PYTHON) -m venv $(STAGE)/tools
+	GPUWHO_BUILD_DIR=$(STAGE)/objects $(STAGE)/tools/bin/pip -q --disable-pip-version-check \
+	    install --no-compile --target $(STAGE)/$(SITE) '.[web,db]'
+	$(STAGE)/tools/bin/pip -q --disable-pip-version-check install 'shtab>=1.9'
+	for pair in $(COMPLETIONS); do \
+	    mkdir -p $$(dirname $(STAGE)/share/$${pair#*:}) && PYTHONPATH=src $(STAGE)/tools/bin/python -B -m shtab -u \
+	        --shell $${pair%%:*} gpuwho.cli.parser.build_parser >$(STAGE)/share/$${pair#*:} || exit 1; \
+	done
+	mv $(STAGE)/$(SITE)/bin $(STAGE)/bin
+	cp -r $(STAGE)/$(SITE)/share $(STAGE)/
+	rm -r $(STAGE)/$(SITE)/share $(STAGE)/$(SITE)/gpuwho-*.dist-info/direct_url.json
+	sed -i '1c #!$(INTERPRETER) -IS' $(STAGE)/bin/gpuwho-python
+	touch $@
+
+install: stage
+	rm -rf $(DESTDIR)$(HOME_DIR)
+	install -D -t $(DESTDIR)$(HOME_DIR)/bin $(STAGE)/bin/gpuwho $(STAGE)/bin/gpuwho-python
+	cp -r $(STAGE)/lib $(DESTDIR)$(HOME_DIR)/
+	rm $(DESTDIR)$(HOME_DIR)/$(SITE)/.staged
+	$(PYTHON) -m compileall -q -s '$(or $(DESTDIR),/)' -p / $(DESTDIR)$(HOME_DIR)/lib
+	chmod -R u=rwX,go=rX $(DESTDIR)$(HOME_DIR)
+	install -d $(DESTDIR)$(PREFIX)/bin
+	ln -sf ../lib/gpuwho/bin/gpuwho $(DESTDIR)$(PREFIX)/bin/gpuwho
+	for file in $$(cd $(STAGE) && find share -type f); do \
+	    install -D -m $$(test -x $(STAGE)/$$file && echo 755 || echo 644) $(STAGE)/$$file $(DESTDIR)$(PREFIX)/$$file || exit 1; \
+	done
+
+install-conf:
+	for name in gpuwho.toml ignore.conf; do \
+	    test -e $(DESTDIR)/etc/gpuwho/$$name || install -D -m 644 src/etc/$$name $(DESTDIR)/etc/gpuwho/$$name || exit 1; \
+	done
+
+install-units:
+	install -D -m 644 -t $(DESTDIR)$(UNITDIR) systemd/*.service systemd/*.timer
+	sed -i 's|=/usr/bin/gpuwho|=$(PREFIX)/bin/gpuwho|' $(patsubst systemd/%,$(DESTDIR)$(UNITDIR)/%,$(wildcard systemd/*.service))
+	install -D -m 644 systemd/tmpfiles.conf $(DESTDIR)$(TMPFILESDIR)/gpuwho.conf
+
+# In a copy, because dpkg-buildpackage writes beside the source.
+deb:
+	rm -rf build/deb && mkdir -p build/deb/gpuwho dist
+	cp -r LICENSE MANIFEST.in Makefile README.md pyproject.toml setup.py debian docs ext src systemd build/deb/gpuwho
+	cd build/deb/gpuwho && MAKEFLAGS= DEB_BUILD_OPTIONS="noautodbgsym $$DEB_BUILD_OPTIONS" dpkg-buildpackage -b --no-sign
+	cp build/deb/gpuwho_*.deb dist/
 
 clean:
 	rm -rf $(VENV) build dist src/*.egg-info

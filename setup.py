@@ -18,6 +18,8 @@ C_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-pthread"]
 
 
 def nvml_include_dir() -> str:
+    if chosen := os.environ.get("GPUWHO_NVML_H"):
+        return os.path.dirname(chosen) if os.path.exists(chosen) else sys.exit(f"{chosen} does not exist")
     in_wheels = [header for entry in sys.path for header in glob(f"{entry}/nvidia/*/include/nvml.h")]
     in_toolkit = glob(f"{os.environ.get('CUDA_HOME') or '/usr/local/cuda'}/include/nvml.h")
     for header in in_wheels + in_toolkit:

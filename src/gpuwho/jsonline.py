@@ -22,7 +22,7 @@ def encode(value: object) -> str:
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, (int, float)):
-        return repr(value)
+        return repr(value) if value - value == 0 else "null"  # JSON has no infinity
     if isinstance(value, dict):
         return "{" + ",".join([f"{_string(key)}:{encode(item)}" for key, item in value.items()]) + "}"
     if isinstance(value, (list, tuple)):

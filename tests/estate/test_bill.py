@@ -83,6 +83,29 @@ def test_what_cannot_be_priced_is_stated(server):
     assert "old,atlas,unknown,3,,,,\n" in server.output("report", "--bill", "--all", "--csv")
 
 
+@pytest.mark.parametrize("damage", ["deleted", "cut short", "holed"])
+def test_lost_usage_records_are_stated(server, damage):
+    lab = Lab(server.state_dir, now=1_790_812_800 - HOUR).run(3 * HOUR, [use(1)])
+    window = "--all", "--until", f"@{int(lab.now)}"
+    assert bill(server, *window)["notes"] == []
+    path = lab.path / "usage-2026-10.jsonl"
+    lines = path.read_text().splitlines(keepends=True)
+    path.unlink()
+    if damage != "deleted":
+        path.write_text("".join(lines[:30] + lines[90:] * (damage == "holed")))
+    found = bill(server, *window)
+    (gap,) = found["gaps"]
+    assert (found["total"]["hours"] + (gap["to"] - gap["from"]) / HOUR, "missing" in found["notes"][0]) == (3, True)
+
+
+def test_a_source_without_history_and_a_card_without_a_model_are_stated(server):
+    (server.folder / "unmounted").mkdir()
+    Lab(server.state_dir, models=()).run(HOUR, [use(1)])
+    server.settings.write_text('billing.rates = [{ model = "H100", rate = 1 }]')
+    notes = bill(server, "--until", f"@{NOON + HOUR}", *sources(server.state_dir, server.folder / "unmounted"))["notes"]
+    assert notes == ["unmounted has no history", "10 GiB-hours were on cards of unknown model, at the general rate"]
+
+
 def test_it_agrees_with_the_report_and_windows_that_meet_add_up(server):
     lab = Lab(server.state_dir).bustle(1, 60)
     whole, middle = bill(server), f"@{int(lab.now + NOON) // 2}"
@@ -138,6 +161,9 @@ def test_the_collector_gives_its_server_a_stable_identity(server):
     server.play("gpu")
     server.settings.write_text('server.name = "renamed"')
     later = recorded()
+    (server.state_dir / "server.json").unlink()
+    next(server.state_dir.glob("events-2026-09*")).unlink()
+    assert recorded()["id"] == first["id"]
     assert (later["id"], later["hostname"]) == (first["id"], "renamed")
     assert [(gpu["name"], gpu["present"]) for gpu in later["gpus"]][1] == ("Old card", False)
 
@@ -165,6 +191,8 @@ def test_names_stay_text(server):
         ([], "billing.rate = inf", "not a rate"),
         ([], 'billing.rates = [{ rate = 1, from = "March" }]', "item 1: from: expected a date"),
         ([], 'billing.rates = [{ rate = 1, modle = "A" }]', "did you mean model"),
+        ([], "billing.rates = [{ rate = 1 }]", "needs a model or a from"),
+        (["--source", "mysql:/lab:hunter2@db/x"], "", "lab:***@db"),
         (["--in", "2026-13"], "", "not a month"),
         (["--in", "2026-03", "--since", "7d"], "", "whole window"),
         (["--by", "gpu"], "", "no --by"),

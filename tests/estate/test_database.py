@@ -128,6 +128,14 @@ def test_neither_a_prune_nor_an_old_copy_takes_anything_from_the_database(server
     assert rows(server, database_url)[0]["hours"] == 3
 
 
+def test_a_clone_is_refused(server, database_url):
+    lab = Lab(server.state_dir).run(60, [use(1)])
+    push(server, database_url)
+    described = lab.path / "server.json"
+    described.write_text(described.read_text().replace('"atlas"', '"clone"').replace("GPU-", "GPU-other-"))
+    assert "identity of atlas" in server.error("push", "--db", database_url)
+
+
 def test_the_password_comes_from_a_file_too_and_is_never_printed(server, database_url):
     Lab(server.state_dir).run(60, [use(1)])
     server.variables["GPUWHO_DB_PASSWORD"] = "wrong-secret"

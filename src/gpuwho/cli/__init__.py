@@ -29,6 +29,15 @@ def dispatch(options: Options) -> int:
     return exit_code
 
 
+def _without_password(message: str) -> str:
+    """A database URL that was put in the wrong place is named in the complaint."""
+    if "@" not in message:
+        return message
+    import re
+
+    return re.sub(r"(?<=\w):(?!/)\S+@", ":***@", message)
+
+
 def _explain(error: BaseException) -> int:
     from gpuwho.cli.terminal import warn
     from gpuwho.errors import GpuwhoError
@@ -36,7 +45,7 @@ def _explain(error: BaseException) -> int:
     if isinstance(error, BrokenPipeError):
         return 0
     if isinstance(error, GpuwhoError):
-        warn(str(error))
+        warn(_without_password(str(error)))
         return error.exit_code
     if isinstance(error, OSError):
         warn(f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error))

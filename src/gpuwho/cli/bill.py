@@ -26,8 +26,7 @@ def _as_text(bill: Bill, style: Style) -> str:
         names: list[Cell] = [(row["user"] + "?" * bool(row["guessed_hours"]), CYAN), (row["server"], None)]
         table.append([*names, *((text, None) for text in (row["access"], *_figures(row)))])
     table.append([(text, BOLD) for text in ("total", "", "", *_figures(bill.totals()))])
-    # Figures matter more than a tidy edge, so a narrow terminal wraps them rather than losing them.
-    style.columns = None
+    style.wrapping()
     window = f"from {format_moment(bill.since) if bill.since else 'the beginning'} to {format_moment(bill.until)}"
     lines = [*lay_out(table, "<<<>>>>>", style), ""] if bill.rows else ["no GPU use recorded"]
     footer = [f"{window}, at {bill.prices.describe()}", *bill.notes()]

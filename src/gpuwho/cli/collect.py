@@ -1,10 +1,12 @@
 """`gpuwho collect`."""
 
 import signal
+import time
 
 from gpuwho import places
 from gpuwho.cli.observing import observer_for
 from gpuwho.cli.options import Options
+from gpuwho.cli.supervision import Supervisor
 from gpuwho.cli.terminal import warn, write
 from gpuwho.errors import InputError
 from gpuwho.history import Line
@@ -15,7 +17,16 @@ _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 def _stop_requested_within(seconds: float) -> bool:
-    return signal.sigtimedwait(_STOP_SIGNALS, min(max(seconds, 0), 86400)) is not None
+    """The collector's wait between ticks, and so its sign of life."""
+    supervisor, deadline = Supervisor(), time.monotonic() + seconds
+    while True:
+        supervisor.tell("READY=1\nWATCHDOG=1")
+        left_s = max(deadline - time.monotonic(), 0)
+        if signal.sigtimedwait(_STOP_SIGNALS, min(left_s, supervisor.longest_silence_s)):
+            supervisor.tell("STOPPING=1")
+            return True
+        if left_s <= supervisor.longest_silence_s:
+            return False
 
 
 def main(options: Options) -> int:

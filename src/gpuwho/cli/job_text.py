@@ -110,8 +110,7 @@ def _coverage(share: float | None, resolution_s: float | None, samples: int) -> 
 
 
 def summary(found: Line, verbose: bool, style: Style) -> str:
-    # Figures matter more than a tidy edge, so a narrow terminal wraps them.
-    style.columns = None
+    style.wrapping()
     subject = f"job {found['id']}" if "id" in found else f"pid {found['pid']} ({found['cmd'][:80]})"
     indices = ", ".join(str(card["index"]) for card in found["gpus"])
     until = "now" if found["end"] is None else _moment(found["end"])

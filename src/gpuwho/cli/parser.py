@@ -28,7 +28,11 @@ _MANUAL_SECTIONS = {
 GPUWHO_IGNORE_FILE names the rule file (/etc/gpuwho/ignore.conf), and GPUWHO_CONFIG the settings
 (/etc/gpuwho/gpuwho.toml). GPUWHO_STATE_DIR is where history is kept (/var/lib/gpuwho), and GPUWHO_RUNTIME_DIR holds
 what a reboot may clear (/run/gpuwho). GPUWHO_PROC_ROOT is the host's /proc, for use in a container.
-NO_COLOR turns colour off. An empty variable counts as unset.""",
+GPUWHO_TOKEN and GPUWHO_DB_PASSWORD, or the files that GPUWHO_TOKEN_FILE and GPUWHO_DB_PASSWORD_FILE name, hold the
+secrets of serve and of the database. NO_COLOR turns colour off. An empty variable counts as unset.""",
+    "files": """\
+/etc/gpuwho/gpuwho.toml lists every setting. The manual is in docs/ of the source, and in /usr/share/doc/gpuwho where
+the Debian package is installed.""",
     "see also": "nvidia-smi(1), fnmatch(3)",
 }
 
@@ -287,6 +291,7 @@ _COMMANDS = {
     "serve": ("serve that page live, with the bill as JSON and /metrics", _define_serve),
     "metrics": ("print this server's metrics for Prometheus", _define_metrics),
     "push": ("send new history to a MariaDB database", _define_push),
+    "doctor": ("check the driver, the collector, the directories and the settings; changes nothing", _add_json_flag),
     "demo": ("run a command against a simulated server; needs no driver", _define_demo),
 }
 

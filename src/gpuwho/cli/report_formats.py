@@ -77,8 +77,7 @@ def as_text(report: Report, style: Style) -> str:
         if room >= 4 and most:
             bars = ["", *(_bar(row["gpu_hours"] / most, room) for row in report.rows)]
             table = [[*cells, (bar, CYAN)] for cells, bar in zip(table, bars, strict=True)]
-    # Figures matter more than a tidy edge, so a narrow terminal wraps them rather than losing them.
-    on_terminal, style.columns = style.columns, None
-    lines = lay_out(table, "<" * len(names) + ">" * len(_HEADINGS) + "<", style)
+    on_terminal = style.columns
+    lines = lay_out(table, "<" * len(names) + ">" * len(_HEADINGS) + "<", style.wrapping())
     footer = [f"from {window}"] * bool(on_terminal) + notes(report)
     return "\n".join(lines + [""] * bool(footer) + [style.paint(inert(note), DIM) for note in footer]) + "\n"

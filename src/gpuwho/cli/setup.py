@@ -11,8 +11,12 @@ from gpuwho.live.accounting import Mode, read_mode
 from gpuwho.live.driver import describe_code
 
 _WHAT_TO_INSTALL = """
-To record history, keep `gpuwho collect --follow` running as root, or run `gpuwho collect` each minute.
-Accounting mode is lost at every reboot, so run `gpuwho setup --quiet` at boot too.
+Accounting mode is lost at every reboot. To restore it at boot, and to record history, install the units (the
+package does; from source, `make install-units`) and run:
+
+  systemctl enable --now gpuwho-accounting.service gpuwho.service gpuwho-collect.timer
+
+Without systemd, run `gpuwho setup --quiet` at boot, and keep `gpuwho collect --follow` running as root.
 """
 
 

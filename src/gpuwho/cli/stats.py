@@ -83,8 +83,7 @@ def main(options: Options) -> int:
     if options.json:
         write(encode(found) + "\n")
         return 0
-    style = Style(options.no_color)
-    style.columns = None
+    style = Style(options.no_color).wrapping()
     text = "\n".join((_pace if options.pace else _overview)(found, style))
     write(text or f"No job has been through the queue since {format_moment(since)}.\n")
     return 0

@@ -85,5 +85,10 @@ class Style:
         measured = size()
         self.columns = measured[0] if measured else None
 
+    def wrapping(self) -> "Style":
+        """For figures, which matter more than a tidy edge: a narrow terminal wraps them rather than losing them."""
+        self.columns = None
+        return self
+
     def paint(self, text: str, color: str | None) -> str:
         return f"\x1b[{color}m{text}\x1b[0m" if self.color and color and text else text

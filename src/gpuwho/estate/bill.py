@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from gpuwho.estate.sources import Tracked
 from gpuwho.estate.use import GIB_HOUR, Amount, Presence, Span, share_time
 from gpuwho.history import Line
 from gpuwho.history.gaps import Gap, describe_gaps
+from gpuwho.history.when import format_moment
 from gpuwho.units import GIB
 
 COLUMNS = ("user", "server", "access", "hours", "avg_vram_gib", "peak_vram_gib", "gib_hours", "charge")
@@ -23,6 +24,10 @@ _NAMED_LIMIT = 5
 Key = tuple[str, str, str]
 
 
+def _brief(hours: float) -> str:
+    return f"{hours:.2f}".rstrip("0").rstrip(".") if hours >= 0.01 else f"{hours:.4f}"
+
+
 class Entry(NamedTuple):
     """Use at one price, in the period that begins at `since`."""
 
@@ -30,6 +35,7 @@ class Entry(NamedTuple):
     key: Key
     price: Decimal
     amount: Amount
+    model: str
 
 
 class Bill(NamedTuple):
@@ -39,6 +45,7 @@ class Bill(NamedTuple):
     rows: list[Line]
     gaps: dict[str, list[Gap]]
     """By server."""
+    caveats: list[str]
 
     def totals(self) -> Line:
         def summed(key: str) -> float:
@@ -53,7 +60,7 @@ class Bill(NamedTuple):
         }
 
     def notes(self) -> list[str]:
-        found = [f"{server}: {describe_gaps(gaps)}" for server, gaps in self.gaps.items()]
+        found = [f"{server}: {describe_gaps(gaps)}" for server, gaps in self.gaps.items()] + self.caveats
         for key, words in (
             ("unmetered_hours", "have no memory records, and are not priced"),
             ("guessed_hours", "are charged to an owner who is a guess, from evidence that a user could have forged"),
@@ -61,9 +68,9 @@ class Bill(NamedTuple):
             hours: Counter[str] = Counter()
             for row in self.rows:
                 hours.update({row["user"]: row[key]} if row[key] else {})
-            named = [f"{user} {figure:.4g}" for user, figure in hours.most_common(_NAMED_LIMIT)]
+            named = [f"{user} {_brief(figure)}" for user, figure in hours.most_common(_NAMED_LIMIT)]
             more = f" and {len(hours) - len(named)} more" * (len(hours) > len(named))
-            found += [f"{sum(hours.values()):.6g} hours {words} ({', '.join(named)}{more})"] * bool(hours)
+            found += [f"{_brief(sum(hours.values()))} h {words} ({', '.join(named)}{more})"] * bool(hours)
         return found
 
     def to_csv(self) -> str:
@@ -107,11 +114,22 @@ def _row(key: Key, amount: Amount, by_price: dict[Decimal, int]) -> Line:
     }
 
 
+def _doubts(servers: list[Tracked], until: int) -> Iterator[str]:
+    holders: dict[tuple[str, str], str] = {}
+    for name, parts in servers:
+        begins = min((part.history.begins for part in parts if part.history.begins is not None), default=None)
+        if begins is None or begins >= until:
+            yield f"{name} has no history" + ("" if begins is None else f" before {format_moment(begins)}")
+        server = parts[0].history.server
+        for other in {holders.setdefault((server.hostname, gpu.uuid), name) for gpu in server.gpus} - {name}:
+            yield f"{other} and {name} have the same name and GPU: if their histories overlap, that time counts twice"
+
+
 class Accounts:
     """Read once. It then gives the bill for any window between two of its edges, which are whole minutes."""
 
     def __init__(self, servers: list[Tracked], edges: Iterable[int], prices: Prices) -> None:
-        self.prices = prices
+        self.prices, self._servers = prices, servers
         self.entries: list[Entry] = []
         self._spans: list[tuple[str, Span]] = []
         self._gaps: dict[str, list[Gap]] = defaultdict(list)
@@ -125,7 +143,7 @@ class Accounts:
                 own = [first, *edges[bisect_right(edges, first) : bisect_left(edges, last)], last]
                 amounts, spans, gaps = history.read(own)
                 self.entries += [
-                    Entry(own[period], (user, name, access), prices.at(model, own[period]), amount)
+                    Entry(own[period], (user, name, access), prices.at(model, own[period]), amount, model)
                     for (period, user, access, model), amount in amounts.items()
                 ]
                 self._spans += [(name, s._replace(begin=max(s.begin, first), end=min(s.end, last))) for s in spans]
@@ -143,8 +161,10 @@ class Accounts:
     def bill(self, since: int, until: int, users: Collection[str] = ()) -> Bill:
         amounts: dict[Key, Amount] = defaultdict(Amount)
         by_price: dict[Key, dict[Decimal, int]] = defaultdict(Counter)
-        for begins, key, price, amount in self.entries:
+        unmodelled = 0
+        for begins, key, price, amount, model in self.entries:
             if since <= begins < until:
+                unmodelled += 0 if model else amount.byte_minutes
                 amounts[key].add(amount)
                 by_price[key][price] += amount.byte_minutes
         for key, amount in self._unmetered(since, until):
@@ -152,4 +172,11 @@ class Accounts:
         rows = [_row(key, amount, by_price[key]) for key, amount in amounts.items() if not users or key[0] in users]
         rows.sort(key=lambda r: (-(r["charge"] or 0), -(r["gib_hours"] or 0), r["user"], r["server"], r["access"]))
         gaps = {name: list(filter(None, (g.within(since, until) for g in gaps))) for name, gaps in self._gaps.items()}
-        return Bill(since, until, self.prices, rows, {name: found for name, found in gaps.items() if found})
+        caveats = list(_doubts(self._servers, until))
+        if unmodelled and any(rate.model for rate in self.prices.rates):
+            caveats.append(
+                f"{_brief(unmodelled / GIB_HOUR)} GiB-hours were on cards of unknown model, at the general rate"
+            )
+        if any(row["user"] == "unknown" and row["gib_hours"] for row in rows):
+            caveats.append("`unknown` is use whose owner was not found, or is missing from the event log")
+        return Bill(since, until, self.prices, rows, {name: found for name, found in gaps.items() if found}, caveats)

@@ -1,6 +1,7 @@
 """A server's history as its state directory has it."""
 
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -16,10 +17,13 @@ from gpuwho.history.lines import collection_paused
 from gpuwho.history.months import USAGE, list_files, month_of
 from gpuwho.history.tallies import Tallies
 from gpuwho.history.tracker import UNSEEN
+from gpuwho.history.when import LATEST
+from gpuwho.live.clock import STEP_THRESHOLD_S
 from gpuwho.units import MIB
 
 # A stay's times in the event log and in the usage files differ by however far the clock was stepped.
 _CLOCK_SLACK_S = 7 * 86400
+_MISSING = "its usage records are missing or damaged"
 
 
 def holder_of(who: Line) -> Holder:
@@ -33,6 +37,13 @@ def holder_of(who: Line) -> Holder:
     )
 
 
+def _is_stepped(before: Line, line: Line) -> bool:
+    """Whether the clock may have jumped between these lines. A gap does not say what its clock was."""
+    if "booted" not in line or None in (before.get("booted"), line["booted"]):
+        return False
+    return bool(before.get("boot") == line.get("boot") and abs(before["booted"] - line["booted"]) > STEP_THRESHOLD_S)
+
+
 class Folder:
     def __init__(self, state_dir: str, now: float, warn: Warn) -> None:
         self.state_dir: str | None = state_dir
@@ -40,12 +51,13 @@ class Folder:
         # Before the files, so that whatever it has moved out of the state by now is in them.
         self.ledger = ledger = load_ledger_if_sound(state_dir, warn)
         self.months = dict(usage.by_month(list_files(state_dir, USAGE)))
-        self.server = load_server(state_dir, warn)
+        self.server = load_server(state_dir, ledger.server_id if ledger else None, warn)
         self.observed_until = ledger.observed_until if ledger else None
         self.in_progress = meter.minute_line(ledger.minute, ledger.boot) if ledger and ledger.minute else None
         if self.in_progress:
             self.months.setdefault(month_of(self.in_progress["t"]), [])
         self.begins = self._first_minute()
+        self._last_sign = self.observed_until or 0.0
 
     @cached_property
     def _metered_from(self) -> float:
@@ -84,6 +96,7 @@ class Folder:
             unmetered_until = end
             if stay_id and who.get("evidence") != UNSEEN:
                 unmetered_until = min(end, self._metered_from)
+                self._last_sign = max(self._last_sign, end if "ev" in outcome else 0)
                 if with_holders:
                     holders[stay_id] = holder
             first = int(max(begin, self.begins or 0))
@@ -101,25 +114,42 @@ class Folder:
             for stay in (self.ledger.open if self.ledger else ())
         }
 
-    def open_gaps(self) -> list[Gap]:
-        return ongoing_gaps(self.ledger, self._now) if self.ledger else []
-
-    def _minutes(self, since: float, until: float, gaps: list[Gap]) -> Iterator[Line]:
-        first, last = month_of(since), month_of(until - 1)
+    def _lines_about(self, since: float, until: float) -> Iterator[Line]:
+        first, last = month_of(since), month_of(min(until, LATEST) - 1)
         # A gap is filed under the month of its end, so a later month can reach back into the window.
         later = sorted(month for month in self.months if month > last)[:1]
         for month in [month for month in sorted(self.months) if first <= month <= last] + later:
             for line in self.lines(month):
-                if line["ev"] == "gap":
-                    gaps.append(Gap.from_line(line))
-                elif month <= last:
-                    yield line
-                elif line["t"] > until + 3600:
+                yield line
+                if month > last and line["t"] > until + 3600:
                     return
+
+    def _minutes(self, since: float, until: float, gaps: list[Gap]) -> Iterator[Line]:
+        """Fills in `gaps`. Every observed minute has a line, so time with neither a line nor a gap was lost."""
+        reached = max(since, self._metered_from)
+        before: Line = {}
+        for line in self._lines_about(since, until):
+            if line["ev"] == "minute":
+                begin, end = line["t"] + line["from"], line["t"] + line["to"]
+                yield line
+            else:
+                gaps.append(Gap.from_line(line))
+                begin, end = (reached, reached) if "gpu" in line else (line["since"], line["t"])
+            if begin > reached + 60 and not _is_stepped(before, line):
+                gaps.append(Gap(reached, begin, _MISSING, None))
+            reached, before = end if end > reached else reached, line if "booted" in line else before
+        gaps += ongoing_gaps(self.ledger, self._now) if self.ledger else ()
+        if (end := min(self._last_sign, until)) > reached + 60:
+            gaps.append(Gap(reached, end, _MISSING, None))
+
+    def gaps_since(self, since: float) -> list[Gap]:
+        gaps: list[Gap] = []
+        deque(self._minutes(since, LATEST, gaps), 0)
+        return [gap for gap in gaps if gap.until > since]
 
     def read(self, edges: list[int]) -> Record:
         models = {device.uuid: device.name for device in self.server.gpus}
-        amounts, gaps = Amounts(), self.open_gaps()
+        amounts, gaps = Amounts(), list[Gap]()
         with collection_paused():
             holders, spans = self.stays(edges[0], edges[-1])
             for run in runs(self._minutes(edges[0], edges[-1], gaps), edges):

@@ -90,6 +90,8 @@ class Application:
         try:
             if asked.keys() - {"range", "since", "until", "in"} or asked.get("range", "week") not in _RANGES:
                 raise InputError(f"the parameters are range ({', '.join(_RANGES)}), since, until and in")
+            if "range" in asked and asked.keys() & {"in", "since"}:
+                raise InputError("range goes with neither since nor in")
             window = periods.window(now, asked.get("range", "week"), *map(asked.get, ("since", "until", "in")))
             if window[1] - window[0] > LONGEST_RANGE_DAYS * 86400:
                 raise InputError(f"the longest range is {LONGEST_RANGE_DAYS} days")

@@ -179,7 +179,7 @@ class Collector:
                 self._warn(oversize_warning(size_bytes, self._log_limit_bytes))
         ledger.log_warned = multiple
         name = self._observer.settings.server_name
-        self._attempt("describe this server", lambda: self._registrar.record(name, self._gpus))
+        self._attempt("describe this server", lambda: self._registrar.record(ledger, name, self._gpus))
         self._store.commit(ledger)
         written, self._unechoed = self._unechoed, []
         self._echo(written)

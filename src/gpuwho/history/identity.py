@@ -8,7 +8,7 @@ import orjson
 from gpuwho import files
 from gpuwho.errors import GpuwhoError
 from gpuwho.history import FORMAT_VERSION, Line, Warn
-from gpuwho.history.ledger import from_line
+from gpuwho.history.ledger import Ledger, from_line
 from gpuwho.history.lines import open_if_present, open_plain, parse_leniently
 from gpuwho.history.months import EVENTS, list_files
 from gpuwho.live.host import describe_host
@@ -55,8 +55,14 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _derived_id(state_dir: str) -> str | None:
-    """For history that came before any server.json. Its copies get the same one, as does the collector."""
+def _is_id(text: str) -> bool:
+    return len(text) == 32 and text.isascii() and text.isalnum()
+
+
+def _derived_id(state_dir: str, remembered: str | None) -> str | None:
+    """For history without a server.json. Its copies get the same one, as does the collector."""
+    if remembered and _is_id(remembered):
+        return remembered
     event = first_event(state_dir)
     return _digest(orjson.dumps(event, option=orjson.OPT_SORT_KEYS)) if event else None
 
@@ -69,23 +75,23 @@ def _stored(state_dir: str, warn: Warn) -> Server | None:
         if document["v"] > FORMAT_VERSION:
             raise GpuwhoError(f"{path} has format version {document['v']}, which needs a newer gpuwho")
         server = from_line(Server, document)
-        if not (server.id.isascii() and server.id.isalnum() and len(server.id) == 32 and server.hostname):
+        if not (_is_id(server.id) and server.hostname):
             raise ValueError("its id is not 32 letters and digits, or it has no hostname")
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (KeyError, TypeError, ValueError) as error:
-        warn(f"{path} is corrupt ({error}), so this may be taken for another server")
+        warn(f"{path} is corrupt ({error}); going by the rest of the history")
         return None
     return server
 
 
-def load_server(state_dir: str, warn: Warn) -> Server:
+def load_server(state_dir: str, remembered_id: str | None, warn: Warn) -> Server:
     """Without a server.json, it is named after the folder, unless that is where this machine keeps its own."""
     if server := _stored(state_dir, warn):
         return server
     path = os.path.realpath(state_dir)
     name = os.uname().nodename if path == "/var/lib/gpuwho" else os.path.basename(path) or path
-    server_id = _derived_id(state_dir) or _digest(os.fsencode(path))
+    server_id = _derived_id(state_dir, remembered_id) or _digest(os.fsencode(path))
     return Server(server_id, name.encode(errors="replace").decode())
 
 
@@ -103,10 +109,10 @@ class Registrar:
         self._host = describe_host()
         self._server: Server | None = None
 
-    def record(self, name: str | None, gpus: list[Gpu] | None) -> None:
+    def record(self, ledger: Ledger, name: str | None, gpus: list[Gpu] | None) -> None:
         """`gpus` is None where the driver could not be asked."""
         before = self._server or _stored(self._state_dir, self._warn)
-        server_id = before.id if before else _derived_id(self._state_dir) or os.urandom(16).hex()
+        server_id = before.id if before else _derived_id(self._state_dir, ledger.server_id) or os.urandom(16).hex()
         server = from_line(Server, self._host | {"id": server_id} | ({"hostname": name} if name else {}))
         # A card that cannot be read has not been taken out.
         is_whole = gpus is not None and all(gpu.uuid for gpu in gpus)
@@ -119,4 +125,4 @@ class Registrar:
         server.gpus = list(devices.values())
         if server != before or not os.path.exists(f"{self._state_dir}/{SERVER_NAME}"):
             save_server(self._state_dir, server)
-        self._server = server
+        self._server, ledger.server_id = server, server_id

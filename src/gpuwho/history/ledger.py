@@ -129,6 +129,8 @@ class Ledger:
     """The recent files' sizes: what lies beyond was written after this state was."""
     last_lines: dict[str, str] = field(default_factory=dict)
     """What was last added to each, in case it is torn off."""
+    server_id: str | None = None
+    """A second copy, in case server.json is lost."""
     gauges: str = ""
     """The line of the gauge file that is in progress."""
 

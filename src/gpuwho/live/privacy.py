@@ -13,5 +13,9 @@ def program_name(command: str) -> str:
 def keeps_arguments(settings: Settings, proc_root: str) -> bool:
     if settings.stored_commands != "auto":
         return settings.stored_commands == "full"
+    return not has_hidepid(proc_root)
+
+
+def has_hidepid(proc_root: str) -> bool:
     tables = [f"{proc_root}/{name}" for name in ("self/mountinfo", "1/mountinfo", "mounts")]
-    return not any(hides_pids(read_head(table), ("/proc", proc_root)) for table in tables)
+    return any(hides_pids(read_head(table), ("/proc", proc_root)) for table in tables)

@@ -127,6 +127,13 @@ def _dated_rate(value: object) -> tuple[str, str, str]:
     return entry["rate"], entry.get("model", ""), entry.get("from", "")
 
 
+def _rates(value: object) -> object:
+    rates: Any = _list_of(_dated_rate)(value)
+    if len({(model.lower(), day) for _, model, day in (("", "", ""), *rates)}) <= len(rates):
+        raise InputError("each rate needs a model or a from, and no two the same")
+    return rates
+
+
 def _planned_server(value: object) -> dict[str, Any]:
     checks: dict[str, Callable[[object], Any]] = {"name": _text, "model": _text, "note": _text}
     return _table(
@@ -154,7 +161,7 @@ KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
     "server.name": ("server_name", _text),
     "billing.currency": ("currency", _text),
     "billing.rate": ("rate", _rate),
-    "billing.rates": ("rates", _list_of(_dated_rate)),
+    "billing.rates": ("rates", _rates),
     "board.title": ("board_title", _text),
     "board.planned": ("board_planned", _list_of(_planned_server)),
     "database.url": ("database_url", _text),

@@ -46,7 +46,7 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
     bill = accounts.bill(edges[0], edges[-1])
     places = {(row["user"], row["server"], row["access"]): place for place, row in enumerate(bill.rows)}
     use: list[Counter[int]] = [Counter() for _ in bill.rows]
-    for since, key, _, amount in accounts.entries:
+    for since, key, _, amount, _ in accounts.entries:
         if edges[0] <= since < edges[-1]:
             use[places[key]][bisect_right(edges, since) - 1] += amount.byte_minutes
     hours = [max(min(until, now) - since, 1) / 3600 for since, until in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
@@ -86,7 +86,9 @@ def _tracked(server: sources.Tracked) -> Line:
         "cores": facts.cores,
         "threads": facts.threads,
         "memory_gib": facts.memory_bytes and round(facts.memory_bytes / GIB),
-        "note": f"last seen {format_moment(history.observed_until)}" if history.observed_until else "",
+        "note": f"last seen {format_moment(history.observed_until)}"
+        if history.observed_until
+        else "no collector state",
     }
 
 

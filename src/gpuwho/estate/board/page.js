@@ -63,7 +63,9 @@ function withRest(pairs, limit) {
 }
 
 function draw(id, type, labels, datasets, options) {
-  byId(id).nextElementSibling.hidden = datasets.some((dataset) => dataset.data.length);
+  const hasData = datasets.some((dataset) => dataset.data.length);
+  byId(id).nextElementSibling.hidden = hasData;
+  byId(id).classList.toggle("unseen", !hasData);
   if (charts[id]) {
     charts[id].data = { labels, datasets };
     charts[id].update();

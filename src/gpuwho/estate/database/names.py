@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from gpuwho.errors import GpuwhoError
 from gpuwho.estate.database.connection import Database
 from gpuwho.estate.use import Holder
 from gpuwho.history.identity import NAME_LIMIT, Server
@@ -36,6 +37,19 @@ class Names:
 
     def gpu_id(self, holder: Holder) -> int:
         return self._gpu_id(holder.uuid or f"unknown-{holder.gpu}", holder.gpu)
+
+    def check_is_no_clone(self) -> None:
+        """Two machines that share an identity would overwrite each other's minutes."""
+        rows = self._database.ask(
+            "SELECT hostname, uuid FROM servers JOIN gpus USING (server_id) WHERE server_id = %s AND present",
+            self.server_id,
+        )
+        own = {gpu.uuid for gpu in self._server.gpus if gpu.present}
+        if rows and own and rows[0][0] != self._server.hostname and own.isdisjoint(uuid for _, uuid in rows):
+            raise GpuwhoError(
+                f"this history has the identity of {rows[0][0]}, but another name and other GPUs: if this machine is a "
+                "clone, empty its state directory; if it replaces that one, give it that server.name for one push"
+            )
 
     def describe_server(self) -> None:
         server = self._server

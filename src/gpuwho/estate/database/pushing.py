@@ -18,7 +18,6 @@ from gpuwho.estate.database.schema import migrate, utc
 from gpuwho.estate.database.summing import roll_up, within
 from gpuwho.estate.folder import Folder
 from gpuwho.history import Line, Warn
-from gpuwho.history.gaps import Gap
 from gpuwho.history.months import month_of
 
 _STAYS_A_TRANSACTION = 8000
@@ -65,18 +64,17 @@ class _Push:
             f"SELECT month, {', '.join(_Progress._fields)} FROM push_progress WHERE server_id = %s", self._id
         )
         progress = {month: _Progress(*figures) for month, *figures in marks}
+        self._names.check_is_no_clone()
         # An older copy of the folder must not undo what the server itself has sent.
         is_current = (folder.observed_until or 0) >= (observed_until or 0)
         if is_current:
             self._names.describe_server()
         renamed_from = self._first_renamed(orjson.loads(open_stays or "{}")) if is_current else _NEVER
-        for month in sorted(folder.months):
-            self._push_month(month, progress.get(month), renamed_from)
+        touched = [m for m in sorted(folder.months) if self._push_month(m, progress.get(m), renamed_from)]
         if is_current:
             self._push_spans(0 if open_stays is None else (observed_until or 0) - _LATE_SPANS_S)
-            with database.transaction():
-                database.ask("DELETE FROM gaps WHERE server_id = %s AND ongoing", self._id)
-                self._push_gaps(folder.open_gaps(), ongoing=True)
+            since = min([observed_until or 0, *(_bounds(month)[0] for month in touched[:1])])
+            self._replace_gaps(max(since, folder.begins or 0))
             database.ask(
                 "UPDATE servers SET observed_until = %s, open_stays = %s WHERE server_id = %s",
                 *(folder.observed_until, orjson.dumps(folder.open_stays()).decode(), self._id),
@@ -94,11 +92,10 @@ class _Push:
 
     def _survey(self, month: str, size_bytes: int, sent: _Progress | None) -> _Survey | None:
         first = count = 0
-        first_new, latest, reaches, late_lines, gaps = _NEVER, 0.0, 0.0, [], []
+        first_new, latest, reaches, late_lines = _NEVER, 0.0, 0.0, []
         is_open = False
         for line in self._folder.lines(month):
             if line["ev"] == "gap":
-                gaps.append(Gap.from_line(line))
                 continue
             first = first or int(line["t"])
             # A file that begins elsewhere is another one, begun after everything was pruned.
@@ -108,7 +105,6 @@ class _Push:
                 late_lines.append(line)
             is_open, latest, reaches = line is self._folder.in_progress, max(latest, line["t"]), line["t"] + line["to"]
             count += not is_open
-        self._push_gaps(gaps)
         # An older copy has nothing to add.
         if not first or (sent and sent.first_minute == first and (count, reaches) < (sent.line_count, sent.reaches)):
             return None
@@ -130,22 +126,23 @@ class _Push:
         merged = heapq.merge(punctual(), sorted(survey.late_lines, key=moment), key=moment)
         return (line for line in merged if max(since, first) <= line["t"] < last)
 
-    def _push_month(self, month: str, sent: _Progress | None, renamed_from: float) -> None:
+    def _push_month(self, month: str, sent: _Progress | None, renamed_from: float) -> bool:
+        """Whether its files have changed."""
         first, last = _bounds(month)
         size_bytes = sum(file.size() for file in self._folder.months[month])
         in_progress = self._folder.in_progress
         is_live = in_progress is not None and month_of(in_progress["t"]) == month
         if sent and sent.size_bytes == size_bytes and sent.resume_from is None and renamed_from >= last and not is_live:
-            return
+            return False
         if not (survey := self._survey(month, size_bytes, sent)):
-            return
+            return False
         resumes = _NEVER if not sent or sent.resume_from is None else sent.resume_from
         # What precedes the file's first minute may have been pruned from it, and is the database's to keep.
         first_filed = min([survey.progress.first_minute, *(line["t"] for line in survey.late_lines)])
         earliest = max(min(survey.first_new, resumes, renamed_from), first_filed, first)
         if earliest >= last:
             self._mark(month, survey.progress)
-            return
+            return True
         since = int(earliest // 60 * 60)
         holders, _ = self._folder.stays(since, last)
 
@@ -171,25 +168,30 @@ class _Push:
             batch.append(line)
             weight += len(line["id"]) or 1
         send(batch, last, survey.progress)
+        return True
 
     def _mark(self, month: str, progress: _Progress) -> None:
         self._database.ask("REPLACE INTO push_progress VALUES (%s, %s, %s, %s, %s, %s, %s)", self._id, month, *progress)
 
-    def _push_gaps(self, gaps: list[Gap], ongoing: bool = False) -> None:
+    def _replace_gaps(self, since: float) -> None:
         def exact(moment: float) -> str:
             seconds, milliseconds = divmod(round(moment * 1000), 1000)
             return f"{utc(seconds)}.{milliseconds:03}"
 
-        self._database.ask_for_each(
-            "REPLACE INTO gaps VALUES (%s, %s, %s, %s, %s, %s)",
-            [
-                (self._id, exact(g.since), exact(g.until), -1 if g.gpu is None else g.gpu, g.reason[:255], ongoing)
-                for g in gaps
-            ],
-        )
+        database, gaps = self._database, self._folder.gaps_since(since)
+        with database.transaction():
+            database.ask("DELETE FROM gaps WHERE server_id = %s AND until > %s", self._id, exact(since))
+            database.ask_for_each(
+                "REPLACE INTO gaps VALUES (%s, %s, %s, %s, %s)",
+                [
+                    (self._id, exact(g.since), exact(g.until), -1 if g.gpu is None else g.gpu, g.reason[:255])
+                    for g in gaps
+                ],
+            )
 
     def _push_spans(self, since: float) -> None:
         _, spans = self._folder.stays(since, _NEVER, with_holders=False)
+        self.row_count += sum(span.end > since for span in spans)
         self._database.ask_for_each(
             "REPLACE INTO unmetered_use VALUES (%s, %s, %s, %s, %s, %s, %s)",
             [
@@ -200,7 +202,7 @@ class _Push:
 
 
 def push(url: str, state_dir: str, now: float, warn: Warn) -> int:
-    """Returns how many rows of minutes it sent."""
+    """Returns how many rows of use it sent."""
     server_id = Folder(state_dir, now, warn).server.id
     with connect(url) as database:
         # Deleting a range would otherwise lock the gap beside it, where the next server's rows go.

@@ -41,7 +41,7 @@ _TABLES = {
         PRIMARY KEY (server_id, since, gpu_index, pid)""",
     "gaps": """
         server_id INT NOT NULL, since DATETIME(3) NOT NULL, until DATETIME(3) NOT NULL, gpu_index INT NOT NULL,
-        reason VARCHAR(255) NOT NULL, ongoing BOOL NOT NULL, PRIMARY KEY (server_id, since, gpu_index)""",
+        reason VARCHAR(255) NOT NULL, PRIMARY KEY (server_id, since, gpu_index)""",
     "push_progress": """
         server_id INT NOT NULL, month CHAR(7) NOT NULL, first_minute BIGINT NOT NULL, line_count INT NOT NULL,
         size_bytes BIGINT NOT NULL, reaches DOUBLE NOT NULL, resume_from BIGINT, PRIMARY KEY (server_id, month)""",

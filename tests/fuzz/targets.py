@@ -1,0 +1,179 @@
+"""What to do with arbitrary bytes, for each parser, and some inputs to start from. Only GpuwhoError may escape."""
+
+import gzip
+import json
+import math
+import os
+from pathlib import Path
+
+from gpuwho import records
+from gpuwho.cli import job_text, report_formats
+from gpuwho.cli.terminal import Style
+from gpuwho.estate import sources
+from gpuwho.estate.bill import Accounts
+from gpuwho.estate.prices import Prices
+from gpuwho.history import periods
+from gpuwho.history.groups import GROUPINGS
+from gpuwho.history.jobs.marks import Mark, Marks
+from gpuwho.history.jobs.summary import summarise_process, summarise_window
+from gpuwho.history.ledger import serialise
+from gpuwho.history.observation import CardView, Observation
+from gpuwho.history.recovery import recover
+from gpuwho.history.report import Query, Stretch, build_report
+from gpuwho.history.tracker import Tick
+from gpuwho.history.when import format_moment
+from gpuwho.jsonline import encode
+from gpuwho.live import leases
+from gpuwho.live.clock import Clock
+from gpuwho.live.model import Process
+from gpuwho.live.owners.cgroups import parse_cgroups
+from gpuwho.live.owners.mounts import hides_pids, host_paths
+from gpuwho.live.processes import Record
+from gpuwho.live.rules import load_rules
+from gpuwho.queue import diary, stats, status
+from gpuwho.queue.policy import Card
+from gpuwho.queue.scene import Scene
+from gpuwho.settings import Settings
+from gpuwho.settings.schema import parse
+from gpuwho.textfile import read_text
+from gpuwho.units import parse_rate, parse_seconds, parse_size
+
+NOW = 1_791_000_000.0
+TESTS = Path(__file__).parents[1]
+SAMPLES = TESTS / "history/formats"
+PLACES = ("events-2026-09.jsonl", "usage-2026-09.jsonl", "gauges/2026-09-21.jsonl", "state.json", "server.json")
+
+
+def quietly(_):
+    pass
+
+
+def put(path, content):
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(content)
+    path.chmod(0o600)
+    return str(path)
+
+
+def is_valid_json(value):
+    def refuse(constant):
+        raise AssertionError(constant)
+
+    return json.loads(encode(value), parse_constant=refuse) is not None
+
+
+def present(_):
+    return Mark(Clock(NOW, 0, None, None), {})
+
+
+def cgroups(data, folder):
+    text = data.decode(errors="replace")
+    place = parse_cgroups(text)
+    assert place.access in ("shell", "slurm", "jupyter", "container", "service", "unknown")
+    host_paths(text, text)
+    hides_pids(text, ("/proc",))
+
+
+def rules(data, folder):
+    path = put(folder / "rules", data)
+    try:
+        assert load_rules((), path).hide(Process(Record(1), 5, False, 0)) in (True, False)
+    finally:
+        parse(read_text(path), path)
+
+
+def sizes(data, folder):
+    parser, text = (parse_size, parse_seconds, parse_rate)[len(data) % 3], data.decode(errors="surrogateescape")
+    assert 0 <= float(parser(text)) < math.inf
+
+
+def times(data, folder):
+    since, _, until = data.decode(errors="surrogateescape").partition("|")
+    forms = [
+        ("week", since, until or None),
+        ("quarter", None, since),
+        ("today", None, since),
+        ("week", None, None, since),
+    ]
+    begin, end = periods.window(NOW, *forms[len(data) % 4])
+    assert 0 <= begin <= end
+    assert format_moment(begin) and format_moment(end)  # noqa: PT018
+
+
+def logs(data, folder):
+    for name, content in zip(PLACES, [*data.split(b"\f"), *[b""] * len(PLACES)], strict=False):
+        put(folder / name, content)
+    state_dir, style = str(folder), Style(True)
+    query = Query(NOW - 40 * 86_400, NOW, list(GROUPINGS)[len(data) % len(GROUPINGS)])
+    report = build_report([Stretch(state_dir, *query[:2])], query, NOW, quietly)
+    assert is_valid_json(report.rows)
+    assert report_formats.as_text(report, style).replace("\n", "").isprintable()
+    with sources.opened([state_dir], NOW, quietly) as servers:
+        bill = Accounts(servers, (0, int(NOW)), Prices(Settings())).bill(0, int(NOW))
+    assert is_valid_json(bill.to_document())
+    ledger = recover(state_dir, quietly)
+    Tick(ledger, Observation(NOW, "boot", 5.0, 150.0, True, [CardView(0, "GPU-0"), CardView(1, "GPU-1")]))
+    serialise(ledger)
+    found = summarise_process(state_dir, 29_533, [], present, quietly)
+    assert is_valid_json(found)
+    assert job_text.summary(found, True, style).replace("\n", "").isprintable()
+
+
+def tickets(data, folder):
+    scene = Scene()
+    if job := leases.read_job(put(folder / "a1", data), "a1"):
+        (scene.holders if job.state in ("held", "claimed") else scene.waiters).append(job)
+    scene.cards = [Card(0, "GPU-0", 2, 80 << 30, 40 << 30)]
+    verdicts, scene.cards = scene.verdicts(600), []
+    put(folder / "spool/queue-2026-09.0.log", data)
+    lines = list(diary.read_since(str(folder), NOW - 40 * 86_400))
+    holds = diary.holds_in(lines)
+    assert is_valid_json(status.describe(scene, verdicts, holds, NOW))
+    assert is_valid_json(
+        [stats.notable_jobs(lines), stats.pace_rows(lines), stats.day_rows(holds, NOW - 40 * 86_400, NOW)]
+    )
+
+
+def marks(data, folder):
+    for stage in ("open", "2026-09"):
+        put(folder / f"marks/{stage}.{os.geteuid()}.0.0", data)
+    for window in Marks(str(folder), quietly).windows():
+        found = summarise_window(str(folder), window, present, quietly)
+        assert is_valid_json(found)
+        assert job_text.summary(found, True, Style(True)).replace("\n", "").isprintable()
+
+
+def _history(sample):
+    files = [SAMPLES / sample / name for name in PLACES]
+    files[1] = next((SAMPLES / sample).glob("usage-*"), files[1])
+    return b"\f".join(
+        b"" if not f.exists() else gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes()
+        for f in files
+    )
+
+
+def seeds(name):
+    server = b'{"v":1,"id":"%s","hostname":"a","cores":1,"gpus":[{"uuid":"GPU-0","index":0,"name":"H"}]}' % (b"a" * 32)
+    job = leases.Job().changed(
+        id="a1", uid=0, label="x", vram=5.0, among=("GPU-0",), gpus=("GPU-0",), since=NOW, budget_s=3.0
+    )
+    container = b"0::/user.slice/user-1001.slice/user@1001.service/user.slice/libpod-" + b"a" * 64 + b".scope"
+    return {
+        "proc": [b"7 (a) b) S 1 " + b"0 " * 17 + b"4242 4096\n", b"Name:\tx\nUid:\t1\t2\n", b"a\0b c\0"],
+        "cgroups": [container, b"9:memory:/slurm/uid_1/job_42/step_0\n0::/system.slice/jupyter-al-singleuser.service"],
+        "rules": [
+            b"Xorg # a\r\ncmd:*[a-z]?\nuser:b*\nuid:12\n",
+            b'[billing]\nrates=[{rate=0.1,from=2026-01-01,model="a"}]',
+        ],
+        "sizes": [b"1.5 GiB", b"30m", b"0.04", b"512"],
+        "times": [b"2026-03-01 14:30:05+03:00|now", b"7d", b"@1790000000", b"2026-03", b"9999-12-31T23:59Z"],
+        "logs": [_history(sample) + server for sample in ("0.1.2", "1", "jobs-1")],
+        "tickets": [
+            *(records.encode(job.changed(state=state).to_fields()) for state in ("waiting", "held", "lent")),
+            *(path.read_bytes() for path in TESTS.glob("queue/formats/*/*")),
+        ],
+        "marks": [path.read_bytes() for path in SAMPLES.glob("*/marks/*")],
+    }[name]
+
+
+TARGETS = {target.__name__: target for target in (cgroups, rules, sizes, times, logs, tickets, marks)}

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# boot.sh PACKAGE.deb: tries the package under real systemd, in a QEMU guest that has no network.
+# Needs root, debootstrap and qemu-system-x86, on Debian. The guest's system is kept in build/guest for the next run.
+set -euo pipefail
+package=$1 here=$(dirname "$0") work=build/guest
+root=$work/root
+
+if [ ! -e $root/vmlinuz ]; then
+    rm -rf $root && mkdir -p $work
+    # shellcheck disable=SC1091
+    debootstrap --include=systemd-sysv,dbus-user-session,libpam-systemd,udev,procps,python3,linux-image-cloud-amd64 \
+        "$(. /etc/os-release && echo "$VERSION_CODENAME")" $root ${MIRROR:+"$MIRROR"}
+fi
+
+rm -rf $root/opt/check $work/old && mkdir -p $root/opt/check $work/old/{DEBIAN,etc/gpuwho,usr/bin,lib/systemd/system}
+cp "$package" $root/opt/check/new.deb
+cp "$here/check.sh" $root/opt/check/
+
+# A stand-in for 0.1.2: its files, its conffile and its enabled timer.
+printf 'Package: gpuwho\nVersion: 0.1.2\nArchitecture: amd64\nMaintainer: none\nDescription: stand-in\n' >$work/old/DEBIAN/control
+echo /etc/gpuwho/ignore.conf >$work/old/DEBIAN/conffiles
+echo '# rules' >$work/old/etc/gpuwho/ignore.conf
+printf '#!/bin/sh\necho gpuwho 0.1.2\n' >$work/old/usr/bin/gpuwho
+printf '#!/bin/sh\nsystemctl daemon-reload; systemctl enable --now gpuwho-collect.timer gpuwho-accounting.service\n' >$work/old/DEBIAN/postinst
+chmod 755 $work/old/usr/bin/gpuwho $work/old/DEBIAN/postinst
+cp systemd/gpuwho-collect.timer $work/old/lib/systemd/system/
+for unit in accounting collect; do
+    printf '[Service]\nType=oneshot\nExecStart=/usr/bin/gpuwho\n[Install]\nWantedBy=multi-user.target\n' \
+        >$work/old/lib/systemd/system/gpuwho-$unit.service
+done
+dpkg-deb --root-owner-group --build $work/old $root/opt/check/old.deb >/dev/null
+
+mkdir -p $root/etc/systemd/system.conf.d
+printf '[Manager]\nDefaultEnvironment=GPUWHO_SIM_SCENARIO=/opt/check/scenario\n' >$root/etc/systemd/system.conf.d/simulator.conf
+cat >$root/etc/systemd/system/check.service <<UNIT
+[Unit]
+After=multi-user.target
+[Service]
+ExecStart=/bin/bash /opt/check/check.sh
+StandardOutput=tty
+TTYPath=/dev/ttyS0
+UNIT
+ln -sf ../check.service $root/etc/systemd/system/multi-user.target.wants/
+ln -sf /dev/null $root/etc/systemd/system/serial-getty@ttyS0.service
+
+rm -f $work/disk && mke2fs -q -t ext4 -d $root $work/disk 2G
+timeout 1500 qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1536 -nic none -nographic \
+    -kernel $root/vmlinuz -initrd $root/initrd.img -append 'root=/dev/vda rw console=ttyS0 quiet systemd.show_status=0' \
+    -drive file=$work/disk,format=raw,if=virtio </dev/null | tee $work/console
+grep -q 'ALL CHECKS PASSED' $work/console

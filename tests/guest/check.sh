@@ -1,0 +1,125 @@
+#!/usr/bin/env bash
+# Runs inside the guest at each boot. The driver is the simulated one.
+# `set -e` passes over a failure inside an && list, hence each `|| false`.
+# shellcheck disable=SC2015,SC2016
+set -eE
+cd /opt/check
+trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl -n 40 --no-pager -u "gpuwho*"; systemctl poweroff' ERR
+UNITS='gpuwho.service gpuwho-collect.timer gpuwho-accounting.service'
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+
+step() { echo "=== $*"; }
+has() { local found; found=$(cat); echo "$found"; grep -qE -- "$1" <<<"$found"; }
+soon() { for _ in $(seq 240); do eval "$1" >/dev/null 2>&1 && return; sleep 1; done; eval "$1"; }
+as() { setpriv --reuid "$1" --regid "$1" --clear-groups "${@:2}"; }
+starts() { cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"start"'; }
+all_run() { for unit in $UNITS; do systemctl -q is-enabled "$unit" && systemctl -q is-active "$unit" || return; done; }
+collector() { systemctl show -P MainPID gpuwho.service; }
+# A job that shows on the card until it is killed.
+JOB='echo "process pid=$$ mem=4G util=50 tied=1" >>/opt/check/scenario; exec sleep 3600'
+
+first_boot() {
+    useradd -m ana && useradd -m bo
+    printf 'gpu accounting=1 metered=1\n' >scenario && chmod 666 scenario
+
+    step 'install with no driver'
+    dpkg -i new.deb >install.log 2>&1
+    has 'gpuwho: warning: nothing can be recorded yet' <install.log
+    gpuwho report --day | has 'no GPU use recorded'
+    dpkg --purge gpuwho
+
+    step 'install with a driver, and report at once'
+    dpkg-deb -x new.deb unpacked && cp "$(find unpacked -name libnvidia-ml.so.1)" /usr/lib/ && ldconfig
+    as ana sh -c "$JOB" &
+    soon 'grep -q process scenario'
+    dpkg -i new.deb
+    as bo gpuwho report --day | has '^ana '
+    all_run
+    [ "$(systemctl is-enabled gpuwho-serve.service gpuwho-push.timer | sort -u)" = disabled ]
+    as bo gpuwho doctor
+    pkill -u ana
+
+    step 'two users take turns'
+    (umask 077 && as ana gpuwho run --job first -- sh -c "$JOB") &
+    soon 'gpuwho --json | grep -q "sleep 3600"'
+    (umask 077 && as bo gpuwho run -- sh -c "$JOB") &
+    soon 'gpuwho status | grep -q "every lane is held"'
+    soon '[ "$(starts)" = 2 ]'
+
+    step 'a restart, a stop and a kill keep the lease and the history'
+    systemctl restart gpuwho.service && systemctl stop gpuwho.service
+    systemctl start gpuwho-collect.service gpuwho.service
+    killed=$(collector) && kill -9 "$killed"
+    soon '[ "$(collector)" != "$killed" ] && systemctl -q is-active gpuwho.service'
+    gpuwho status | has 'every lane is held'
+    pkill -u ana -x sleep
+    soon '[ "$(starts)" = 3 ]'
+    gpuwho report --day | has '^bo '
+    as ana gpuwho job show first | has 'peak memory +4096 MiB'
+
+    step 'the prompt'
+    as ana bash -c 'eval "$(gpuwho prompt --init bash)"; gpuwho_prompt_update; echo "$GPUWHO_PROMPT"' | has '^0/1 free'
+
+    step 'the watchdog ends a collector that hangs'
+    hung=$(collector) && kill -STOP "$hung"
+    soon '[ "$(collector)" != "$hung" ]'
+    soon 'systemctl -q is-active gpuwho.service'
+
+    step 'the optional units, not as root'
+    systemctl start gpuwho-serve.service
+    soon 'python3 -c "import urllib.request as r; r.urlopen(\"http://127.0.0.1:9477/\")"'
+    python3 -c 'import urllib.request as r; print(r.urlopen("http://127.0.0.1:9477/metrics").read().decode())' | grep -E '^gpuwho_(user_g|queue_u)' | has 'running",user="bo"'
+    [ "$(ps -o uid= -p "$(systemctl show -P MainPID gpuwho-serve.service)")" -gt 0 ]
+    echo 'database.url = "mysql://g@127.0.0.1:1/x"' >>/etc/gpuwho/gpuwho.toml
+    systemctl start gpuwho-push.service || true
+    soon 'journalctl -u gpuwho-push | grep -q "Connection refused"'
+
+    step 'reboot, with a job running'
+    touch rebooted && systemctl reboot
+}
+
+second_boot() {
+    printf 'gpu accounting=1\n' >scenario
+    soon 'systemctl -q is-active gpuwho.service' && all_run
+    [ "$(starts) $(cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"end"')" = '3 3' ]
+    gpuwho report --day | has 'went unobserved'
+    as ana gpuwho job list | has '^first '
+    as bo gpuwho run -- true
+
+    step '--mem-max is a scope, for root and for a user'
+    hog='grep -o "gpuwho-.*scope" /proc/self/cgroup; exec python3 -c "x = bytes(range(256)) * 2_000_000"'
+    loginctl enable-linger ana && soon 'test -S /run/user/1000/bus'
+    for who in '' 'as ana env XDG_RUNTIME_DIR=/run/user/1000'; do
+        # As from a login: a service's own cgroup is never left.
+        $who systemd-run -q --scope ${who:+--user} -u "login-$RANDOM" sh -c 'gpuwho run --mem-max 150M -- sh -c "$0"; echo "exit $?"' "$hog" >hog.log 2>&1
+        has 'gpuwho-.*scope' <hog.log && grep -q 'reached the limit' hog.log && grep -q 'exit 124' hog.log || false
+    done
+
+    step 'remove keeps history and settings; purge takes them'
+    dpkg -r gpuwho
+    [ "$(starts)" = 3 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* collect' || false
+    dpkg --purge gpuwho
+    [ -z "$(find /etc /var/lib /run/gpuwho /usr/lib /usr/share /usr/bin -name '*gpuwho*' -not -name 'stamp-*' 2>/dev/null | tee /dev/stderr)" ]
+
+    step 'upgrade from 0.1.2, with edited rules and an open job'
+    dpkg -i old.deb
+    echo Xorg >>/etc/gpuwho/ignore.conf
+    as ana sh -c "$JOB" &
+    soon 'grep -q process scenario'
+    now=$(date +%s) pid=$(pgrep -u ana -x sleep)
+    job="\"gpu\":0,\"pid\":$pid,\"pst\":$now,\"uid\":1000,\"user\":\"ana\",\"cmd\":\"sleep\""
+    mkdir -p /var/lib/gpuwho
+    echo "{\"v\":1,\"ev\":\"start\",\"t\":$((now - 7200)),$job}" >"/var/lib/gpuwho/events-$(date -u -d '2 hours ago' +%Y-%m).jsonl"
+    echo "{\"schema\":1,\"last_tick\":$now,\"log_warned\":0,\"open\":[{\"t0\":$((now - 7200)),$job}]}" >/var/lib/gpuwho/state.json
+    dpkg -i new.deb </dev/null
+    all_run && grep -q Xorg /etc/gpuwho/ignore.conf && [ "$(starts)" = 1 ] || false
+    gpuwho report --day | has '^ana +2\.0 '
+
+    step 'installing it again restarts the collector'
+    before=$(collector) && dpkg -i new.deb </dev/null
+    [ "$(collector)" != "$before" ] && all_run || false
+    echo 'ALL CHECKS PASSED'
+    systemctl poweroff
+}
+
+if [ -e rebooted ]; then second_boot; else first_boot; fi

@@ -12,6 +12,7 @@ step() { echo "=== $*"; }
 has() { local found; found=$(cat); echo "$found"; grep -qE -- "$1" <<<"$found"; }
 soon() { for _ in $(seq 240); do eval "$1" >/dev/null 2>&1 && return; sleep 1; done; eval "$1"; }
 as() { setpriv --reuid "$1" --regid "$1" --clear-groups "${@:2}"; }
+behind() { (umask 077 && "$@") || true & }
 starts() { cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"start"'; }
 all_run() { for unit in $UNITS; do systemctl -q is-enabled "$unit" && systemctl -q is-active "$unit" || return; done; }
 collector() { systemctl show -P MainPID gpuwho.service; }
@@ -30,7 +31,7 @@ first_boot() {
 
     step 'install with a driver, and report at once'
     dpkg-deb -x new.deb unpacked && cp "$(find unpacked -name libnvidia-ml.so.1)" /usr/lib/ && ldconfig
-    as ana sh -c "$JOB" &
+    behind as ana sh -c "$JOB"
     soon 'grep -q process scenario'
     dpkg -i new.deb
     as bo gpuwho report --day | has '^ana '
@@ -40,9 +41,9 @@ first_boot() {
     pkill -u ana
 
     step 'two users take turns'
-    (umask 077 && as ana gpuwho run --job first -- sh -c "$JOB") &
+    behind as ana gpuwho run --job first -- sh -c "$JOB"
     soon 'gpuwho --json | grep -q "sleep 3600"'
-    (umask 077 && as bo gpuwho run -- sh -c "$JOB") &
+    behind as bo gpuwho run -- sh -c "$JOB"
     soon 'gpuwho status | grep -q "every lane is held"'
     soon '[ "$(starts)" = 2 ]'
 
@@ -104,7 +105,7 @@ second_boot() {
     step 'upgrade from 0.1.2, with edited rules and an open job'
     dpkg -i old.deb
     echo Xorg >>/etc/gpuwho/ignore.conf
-    as ana sh -c "$JOB" &
+    behind as ana sh -c "$JOB"
     soon 'grep -q process scenario'
     now=$(date +%s) pid=$(pgrep -u ana -x sleep)
     job="\"gpu\":0,\"pid\":$pid,\"pst\":$now,\"uid\":1000,\"user\":\"ana\",\"cmd\":\"sleep\""

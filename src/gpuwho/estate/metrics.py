@@ -1,5 +1,6 @@
 """This machine's present state, for Prometheus. It reads no history. Needs the `web` extra."""
 
+import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from gpuwho.errors import DriverError
+from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line
 from gpuwho.history.ledger import load_ledger_if_sound
 from gpuwho.live import published
@@ -92,7 +93,8 @@ class _Machine:
         yield _gauge("driver_up", "1 if the driver answered.", "", [((), gpus is not None)])
         yield from _cards(gpus or [])
         yield from _users(gpus or [])
-        yield from _queue(self._observer, now)
+        with contextlib.suppress(GpuwhoError):
+            yield from _queue(self._observer, now)
         ledger = load_ledger_if_sound(self._state_dir, lambda _: None)
         age_s = max(now - ledger.observed_until, 0) if ledger and ledger.observed_until else None
         yield _gauge("collector_age_seconds", "The time since the collector last saw the GPUs.", "", [((), age_s)])

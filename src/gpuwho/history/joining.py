@@ -38,6 +38,8 @@ def _is_sound_end(event: Line) -> bool:
         type(moment) is type(duration_s) is type(begin) is type(step_s) is int
         and 0 <= moment <= LATEST
         and 0 <= begin <= LATEST
+        and -LATEST <= step_s <= LATEST
+        and -LATEST <= duration_s <= LATEST
     )
 
 

@@ -17,7 +17,7 @@ STATE_NAME = "state.json"
 SCHEMA = 1
 # The timer ticks each minute, and systemd may let it slip by another.
 ONE_SHOT_ALLOWANCE_S = 150.0
-_SIZE_LIMIT = 256 << 20
+_SIZE_LIMIT = 64 << 20
 
 
 def _step_s(booted_before: float | None, booted: float) -> float:
@@ -199,7 +199,10 @@ def _from_document(document: Line) -> Ledger:
         for stay in ledger.open:
             stay.seen = max(stay.t0, ledger.accounted_before)
     moments = [ledger.observed_until or 0, *(moment for stay in ledger.open for moment in (stay.t0, stay.seen))]
-    if not all(0 <= moment <= LATEST for moment in moments):
+    moments += [blindness.since for blindness in ledger.blind.values()]
+    moments += [ledger.minute.begin, ledger.minute.end] if ledger.minute else []
+    offsets = [ledger.booted or 0, *(x for stay in ledger.open for x in (stay.booted or 0, stay.step_s, stay.latest))]
+    if not all(0 <= moment <= LATEST for moment in [*moments, *map(abs, offsets)]):
         raise ValueError("a time is out of range")
     return ledger
 
@@ -209,7 +212,9 @@ def load_ledger(state_dir: str) -> Ledger | None:
     path = f"{state_dir}/{STATE_NAME}"
     try:
         with open_plain(path) as file:
-            content = file.read(min(os.fstat(file.fileno()).st_size, _SIZE_LIMIT))
+            if os.fstat(file.fileno()).st_size > _SIZE_LIMIT:
+                raise CorruptState(f"{path} is corrupt (over the limit of {_SIZE_LIMIT >> 20} MiB)")
+            content = file.read()
     except (FileNotFoundError, NotADirectoryError):
         return None
     try:

@@ -109,7 +109,7 @@ class LineReader:
             self._unfinished = lines.pop()
             if lines:
                 yield self._parse(lines)
-            if len(self._unfinished) > LINE_LIMIT:
+            if self._too_long or len(self._unfinished) > LINE_LIMIT:
                 self._unfinished, self._too_long = b"", True
         if not growing and (self._unfinished or self._too_long):
             lines, self._unfinished = [self._unfinished], b""

@@ -51,4 +51,6 @@ def parse_when(text: str, now: float) -> float:
 
 
 def format_moment(moment: float, with_seconds: bool = False) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S" if with_seconds else "%Y-%m-%d %H:%M", time.localtime(moment))
+    return time.strftime(
+        "%Y-%m-%d %H:%M:%S" if with_seconds else "%Y-%m-%d %H:%M", time.localtime(min(max(moment, 0), LATEST))
+    )

@@ -6,7 +6,7 @@ import posix
 import time
 
 from gpuwho import _native, files, records
-from gpuwho.live.shared_folders import LEASES, QUEUE, names_in, read_authored
+from gpuwho.live.shared_folders import LEASES, QUEUE, names_in, read_authored, refuse_flood
 
 CLASSES = ("interactive", "normal", "bench", "background")
 # A claim that is not confirmed in this time is void, so that a stopped claimant holds nobody up.
@@ -149,5 +149,5 @@ def claim_is_void(job: Job) -> bool:
 def read_leases(runtime_dir: str, names: list[str] | None = None) -> list[Job]:
     """Those of jobs that are alive."""
     names = names_in(f"{runtime_dir}/{LEASES}") if names is None else names
-    jobs = [read_job(lease_path(runtime_dir, name), name) for name in names]
+    jobs = [read_job(lease_path(runtime_dir, name), name) for name in refuse_flood(runtime_dir, LEASES, names)]
     return [job for job in jobs if job and job.state != "waiting" and is_alive(runtime_dir, job)]

@@ -3,9 +3,12 @@
 import posix
 
 from gpuwho import files, places
+from gpuwho.errors import GpuwhoError
 
 QUEUE, LEASES, SPOOL, MARKS = "queue", "leases", "spool", "marks"
 STICKY = 0o1777
+# Far above any real queue. Reading a flood would hold up every snapshot, the collector's too.
+_NAME_LIMITS = {LEASES: 4096, QUEUE: 40_000}
 
 
 def create_runtime_folders() -> None:
@@ -38,6 +41,12 @@ def names_in(folder: str) -> list[str]:
         return posix.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def refuse_flood(runtime_dir: str, kind: str, names: list[str]) -> list[str]:
+    if len(names) > _NAME_LIMITS[kind]:
+        raise GpuwhoError(f"{runtime_dir}/{kind} holds over {_NAME_LIMITS[kind]} files: `ls -l` there shows whose")
+    return names
 
 
 def read_authored(path: str, size_limit: int) -> tuple[bytes, posix.stat_result] | None:

@@ -110,7 +110,10 @@ class Run:
         finally:
             files.remove(leases.lease_path(self._runtime_dir, self._job.id))
             files.remove(leases.ticket_path(self._runtime_dir, self._job.id))
-            ring_successors(self._surveyor)
+            try:
+                ring_successors(self._surveyor)
+            except GpuwhoError:
+                pass  # a flooded folder, which must not cost the command its exit code
             remove_files(self._runtime_dir, self._job.id)
         self._record(exit_code, began, ended)
         self._surveyor.sweep()
@@ -227,8 +230,11 @@ class Run:
         logbook.catch_up()
         if logbook.finished_holds:
             self._write_diary([])
-        if self._watchdog:
-            self._complaint = self._watchdog.complaint(self._job, logbook.held_s(), logbook.last_turn, logbook.lent)
+        try:
+            if watchdog := self._watchdog:
+                self._complaint = watchdog.complaint(self._job, logbook.held_s(), logbook.last_turn, logbook.lent)
+        except GpuwhoError:
+            pass  # as for a driver that fails: what cannot be seen is not held against the job
 
     def _stop(self) -> int:
         from gpuwho.live import family

@@ -9,7 +9,7 @@ from gpuwho import _native, places
 from gpuwho.errors import DriverError
 from gpuwho.live import leases
 from gpuwho.live.leases import Job
-from gpuwho.live.shared_folders import LEASES, QUEUE, names_in
+from gpuwho.live.shared_folders import LEASES, QUEUE, names_in, refuse_flood
 from gpuwho.queue import bells, notes
 from gpuwho.queue.policy import Card, Verdict, decide, in_order
 
@@ -68,7 +68,7 @@ class Surveyor:
     def read_queue(self) -> Scene:
         scene = Scene()
         # Tickets first: a job that gets its lease in between then counts as a holder.
-        names = names_in(f"{self.runtime_dir}/{QUEUE}")
+        names = refuse_flood(self.runtime_dir, QUEUE, names_in(f"{self.runtime_dir}/{QUEUE}"))
         leased, known = self.read_leases(scene), self._tickets
         self._tickets = {
             job_id: known[job_id] if job_id in known else self._read_ticket(job_id)

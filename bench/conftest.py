@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.conditions import eventually
 from tests.support.server import GPUWHO
 
 _figures = []
@@ -59,5 +60,16 @@ def bare(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def settings_file(server):
-    server.settings.write_text("[snapshot]\ndriver_timeout = 20\n")
-    server.rules.write_text("# no rules\n")
+    shipped = Path(__file__).parents[1] / "src/etc"
+    server.settings.write_text((shipped / "gpuwho.toml").read_text() + "snapshot.driver_timeout = 20\n")
+    shutil.copy(shipped / "ignore.conf", server.rules)
+
+
+@pytest.fixture(autouse=True)
+def running_collector(request, server, bare, settings_file):
+    """As on a real server. It has folders of its own, so that it leaves a benchmark's history alone."""
+    if request.path.parent.name == "real":
+        request.getfixturevalue("cuda_job")
+    own = {"GPUWHO_STATE_DIR": f"{server.folder}/other-state", "GPUWHO_RUNTIME_DIR": f"{server.folder}/other-run"}
+    server.spawn(bare.gpuwho, "collect", "--follow", env=server.env | own)
+    eventually((server.folder / "other-state/state.json").exists)

@@ -1,3 +1,4 @@
+import shutil
 import statistics
 import subprocess
 import time
@@ -18,7 +19,12 @@ def eight_jobs(server, cuda_job, monkeypatch):
 
 
 def test_whole_process(server, eight_jobs, bare, benchmark, figure):
+    # The launcher, with a shell in Python's place that only takes the answer.
+    shutil.copy(bare.gpuwho, server.folder)
+    (server.folder / "gpuwho-python").write_text('#!/bin/sh\nexec cat <&"$GPUWHO_HANDOVER_FD"\n')
+    (server.folder / "gpuwho-python").chmod(0o755)
     peers = {
+        "the driver's start and answer, in C": measuring.launcher(server, server.folder / "gpuwho"),
         "nvidia-smi": measuring.launcher(server, "nvidia-smi"),
         "gpustat": measuring.launcher(server, bare.python, "-m", "gpustat"),
         "nvitop -1": measuring.launcher(server, bare.python, "-m", "nvitop", "-1"),

@@ -116,9 +116,12 @@ second_boot() {
     all_run && grep -q Xorg /etc/gpuwho/ignore.conf && [ "$(starts)" = 1 ] || false
     gpuwho report --day | has '^ana +2\.0 '
 
-    step 'installing it again restarts the collector'
-    before=$(collector) && dpkg -i new.deb </dev/null
-    [ "$(collector)" != "$before" ] && all_run || false
+    step 'installing it again restarts what was running'
+    systemctl enable --now gpuwho-serve.service
+    before=$(systemctl show -P MainPID gpuwho.service gpuwho-serve.service | grep .)
+    dpkg -i new.deb </dev/null
+    systemctl -q is-active gpuwho-serve.service
+    ! systemctl show -P MainPID gpuwho.service gpuwho-serve.service | grep -xF "$before" && all_run || false
     echo 'ALL CHECKS PASSED'
     systemctl poweroff
 }

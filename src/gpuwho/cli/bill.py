@@ -4,7 +4,7 @@ from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.options import Options
 from gpuwho.cli.progress import Progress
 from gpuwho.cli.sourcing import source_names
-from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style, warn, write
+from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style, warn, write, write_bytes
 from gpuwho.errors import InputError
 from gpuwho.estate import sources
 from gpuwho.estate.bill import COLUMNS, Accounts, Bill, whole_minutes
@@ -42,7 +42,7 @@ def print_bill(options: Options, since: float, until: float, now: float) -> None
     if options.json:
         write(encode(bill.to_document()) + "\n")
     elif options.csv:
-        write(bill.to_csv())
+        write_bytes(bill.to_csv().encode())
         for note in bill.notes():
             warn(note)
     else:

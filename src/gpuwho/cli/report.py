@@ -6,7 +6,7 @@ from gpuwho.cli import report_formats
 from gpuwho.cli.options import Options
 from gpuwho.cli.progress import Progress
 from gpuwho.cli.sourcing import source_names
-from gpuwho.cli.terminal import Style, warn, write
+from gpuwho.cli.terminal import Style, warn, write, write_bytes
 from gpuwho.errors import InputError
 from gpuwho.history import Warn, periods
 from gpuwho.history.months import log_size, oversize_warning
@@ -46,7 +46,7 @@ def main(options: Options) -> int:
     if options.json:
         write(report_formats.as_json(report))
     elif options.csv:
-        write(report_formats.as_csv(report))
+        write_bytes(report_formats.as_csv(report).encode())
         for note in report_formats.notes(report):
             warn(note)
     else:

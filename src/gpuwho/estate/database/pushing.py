@@ -6,6 +6,7 @@ that mark, so a push can be repeated or cut off anywhere.
 
 import calendar
 import heapq
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -65,8 +66,8 @@ class _Push:
         )
         progress = {month: _Progress(*figures) for month, *figures in marks}
         self._names.check_is_no_clone()
-        # An older copy of the folder must not undo what the server itself has sent.
-        is_current = (folder.observed_until or 0) >= (observed_until or 0)
+        # An older copy of the folder must not undo what the server itself has sent, unless its clock was ahead.
+        is_current = not (folder.observed_until or 0) < (observed_until or 0) <= time.time() + 60
         if is_current:
             self._names.describe_server()
         renamed_from = self._first_renamed(orjson.loads(open_stays or "{}")) if is_current else _NEVER

@@ -64,7 +64,7 @@ def _reading(text: str) -> Reading:
 
 def _decode(content: bytes, uid: int, is_open: bool) -> Window:
     """Raises KeyError or ValueError."""
-    head, *lines = records.decode(content) or [{"v": "1"}]
+    head, *lines = records.decode(content + b"\n") or [{"v": "1"}]
     if head["v"] != "1":
         raise ValueError(f"format version {head['v']:.8} needs a newer gpuwho")
     cards, marks = [], []

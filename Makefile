@@ -8,7 +8,7 @@ PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc' -not -path '*.egg-info/*')
 
 .PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check queue-stress leak-check clean
-.PHONY: config stage install install-conf install-units deb guest-check matrix fuzz
+.PHONY: config stage install install-conf install-units uninstall deb guest-check matrix fuzz
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
 run: $(VENV)/.installed
@@ -72,31 +72,36 @@ HOME_DIR = $(PREFIX)/lib/gpuwho
 SITE = lib/python$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')/site-packages
 INTERPRETER = $(shell $(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/gpuwho/__init__.py)
+STAGED = $(STAGE)/built-with-$(firstword $(shell echo '$(INTERPRETER) $(GPUWHO_NVML_H)' | cksum))
+# These go unquoted into `rm -rf`.
+check_places = $(if $(filter-out 1,$(words x$(DESTDIR)$(PREFIX)$(UNITDIR)$(TMPFILESDIR)x))$(if $(filter /%,$(PREFIX)),,relative), \
+    $(error PREFIX must be an absolute path, and no path may hold a space))
 COMPLETIONS = bash:bash-completion/completions/gpuwho zsh:zsh/site-functions/_gpuwho fish:fish/vendor_completions.d/gpuwho.fish
 ifeq ($(origin CUDA_HOME),command line)
 export GPUWHO_NVML_H = $(CUDA_HOME)/include/nvml.h
 endif
 
 config:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "gpuwho needs Python 3.10 or later: set PYTHON")'
 	@echo "version      $(VERSION)"
 	@echo "python       $(INTERPRETER) ($$($(PYTHON) -V))"
 	@echo "Python.h     $$(ls "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" 2>/dev/null || echo missing: install python3-dev)"
 	@echo "compiler     $$($(CC) --version 2>/dev/null | head -n 1 | grep . || echo missing)"
-	@echo "nvml.h       $(or $(GPUWHO_NVML_H),from the nvidia-nvml-dev wheel; else $(or $(CUDA_HOME),/usr/local/cuda)/include)"
+	@echo "nvml.h       $(or $(wildcard $(GPUWHO_NVML_H)),$(addsuffix : missing,$(GPUWHO_NVML_H)),from the nvidia-nvml-dev wheel; else $(or $(CUDA_HOME),/usr/local/cuda)/include)"
 	@echo "driver       $$($(PYTHON) -c 'import ctypes; ctypes.CDLL("libnvidia-ml.so.1"); print("found")' 2>/dev/null || echo not found, which the build does not need)"
 	@echo "installs to  $(DESTDIR)$(PREFIX), $(DESTDIR)$(UNITDIR), $(DESTDIR)$(TMPFILESDIR), $(DESTDIR)/etc/gpuwho"
 
-stage: $(STAGE)/$(SITE)/.staged
+stage: $(STAGED)
 
-$(STAGE)/$(SITE)/.staged: $(SOURCES)
+$(STAGED): $(SOURCES)
 	rm -rf $(STAGE)
 	$(PYTHON) -m venv $(STAGE)/tools
 	GPUWHO_BUILD_DIR=$(STAGE)/objects $(STAGE)/tools/bin/pip -q --disable-pip-version-check \
 	    install --no-compile --target $(STAGE)/$(SITE) '.[web,db]'
 	$(STAGE)/tools/bin/pip -q --disable-pip-version-check install 'shtab>=1.9'
 	for pair in $(COMPLETIONS); do \
-	    mkdir -p $$(dirname $(STAGE)/share/$${pair#*:}) && PYTHONPATH=src $(STAGE)/tools/bin/python -B -m shtab -u \
-	        --shell $${pair%%:*} gpuwho.cli.parser.build_parser >$(STAGE)/share/$${pair#*:} || exit 1; \
+	    mkdir -p $$(dirname $(STAGE)/share/$${pair#*:}) && $(STAGE)/tools/bin/python -B src/completions.py \
+	        $${pair%%:*} >$(STAGE)/share/$${pair#*:} || exit 1; \
 	done
 	mv $(STAGE)/$(SITE)/bin $(STAGE)/bin
 	cp -r $(STAGE)/$(SITE)/share $(STAGE)/
@@ -105,10 +110,11 @@ $(STAGE)/$(SITE)/.staged: $(SOURCES)
 	touch $@
 
 install: stage
+	$(check_places)
+	$(if $(filter /home/% /root/%,$(INTERPRETER)),$(warning $(INTERPRETER) is in a home folder, which other users and the units cannot reach: set PYTHON))
 	rm -rf $(DESTDIR)$(HOME_DIR)
 	install -D -t $(DESTDIR)$(HOME_DIR)/bin $(STAGE)/bin/gpuwho $(STAGE)/bin/gpuwho-python
 	cp -r $(STAGE)/lib $(DESTDIR)$(HOME_DIR)/
-	rm $(DESTDIR)$(HOME_DIR)/$(SITE)/.staged
 	$(PYTHON) -m compileall -q -s '$(or $(DESTDIR),/)' -p / $(DESTDIR)$(HOME_DIR)/lib
 	chmod -R u=rwX,go=rX $(DESTDIR)$(HOME_DIR)
 	install -d $(DESTDIR)$(PREFIX)/bin
@@ -118,14 +124,23 @@ install: stage
 	done
 
 install-conf:
+	$(check_places)
 	for name in gpuwho.toml ignore.conf; do \
 	    test -e $(DESTDIR)/etc/gpuwho/$$name || install -D -m 644 src/etc/$$name $(DESTDIR)/etc/gpuwho/$$name || exit 1; \
 	done
 
 install-units:
+	$(check_places)
 	install -D -m 644 -t $(DESTDIR)$(UNITDIR) systemd/*.service systemd/*.timer
 	sed -i 's|=/usr/bin/gpuwho|=$(PREFIX)/bin/gpuwho|' $(patsubst systemd/%,$(DESTDIR)$(UNITDIR)/%,$(wildcard systemd/*.service))
 	install -D -m 644 systemd/tmpfiles.conf $(DESTDIR)$(TMPFILESDIR)/gpuwho.conf
+
+# Leaves the history and the settings.
+uninstall:
+	$(check_places)
+	rm -rf $(addprefix $(DESTDIR)$(PREFIX)/,lib/gpuwho bin/gpuwho share/gpuwho share/man/man1/gpuwho.1)
+	rm -f $(foreach pair,$(COMPLETIONS),$(DESTDIR)$(PREFIX)/share/$(lastword $(subst :, ,$(pair))))
+	rm -f $(patsubst systemd/%,$(DESTDIR)$(UNITDIR)/%,$(wildcard systemd/gpuwho*)) $(DESTDIR)$(TMPFILESDIR)/gpuwho.conf
 
 # In a copy, because dpkg-buildpackage writes beside the source.
 deb:

@@ -10,6 +10,8 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport atoi, calloc, free, getenv, realloc
 from libc.string cimport strcpy, strlen
+from posix.signal cimport sigaddset, sigemptyset, siginfo_t, sigset_t
+from posix.time cimport timespec
 from posix.unistd cimport getpid
 
 cimport core
@@ -337,3 +339,23 @@ def unread_bytes(int descriptor):
 
 def adopt_orphans():
     return core.adopt_orphans()
+
+
+def await_signal(numbers, double timeout_s):
+    """The number, code and sender's uid of one of these blocked signals. None: the time ran out, or was interrupted.
+
+    Python's own sigtimedwait returns garbage if the process was stopped until after the deadline.
+    """
+    cdef sigset_t wanted
+    cdef siginfo_t info
+    cdef timespec timeout
+    cdef int received
+    sigemptyset(&wanted)
+    for number in numbers:
+        sigaddset(&wanted, number)
+    timeout_s = min(max(timeout_s, 0), 86400)
+    timeout.tv_sec = <long>timeout_s
+    timeout.tv_nsec = <long>((timeout_s - timeout.tv_sec) * 1e9)
+    with nogil:
+        received = core.sigtimedwait(&wanted, &info, &timeout)
+    return (received, info.si_code, info.si_uid) if received > 0 else None

@@ -1,4 +1,6 @@
 from libc.stdint cimport uint32_t, uint64_t
+from posix.signal cimport siginfo_t, sigset_t
+from posix.time cimport timespec
 
 
 cdef extern from "fnmatch.h" nogil:
@@ -119,3 +121,7 @@ cdef extern from "tickets.h" nogil:
     bint life_lock_is_held(int descriptor)
     int unread_bytes(int descriptor)
     bint adopt_orphans()
+
+
+cdef extern from "<signal.h>" nogil:
+    int sigtimedwait(const sigset_t *, siginfo_t *, const timespec *)

@@ -64,13 +64,21 @@ def test_installing_the_settings_never_overwrites(tmp_path):
     assert "/opt/cuda/include/nvml.h" in make("config", "CUDA_HOME=/opt/cuda")
 
 
+@pytest.mark.parametrize("prefix", ["/usr/local ", "/opt/my tools", "relative", ""])
+def test_a_prefix_that_would_delete_the_wrong_thing_is_refused(tmp_path, prefix):
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        make("--dry-run", "uninstall", f"DESTDIR={tmp_path}", f"PREFIX={prefix}")
+    assert "absolute path" in refusal.value.stderr
+
+
 def test_the_package_has_the_programs_version():
     assert (ROOT / "debian/changelog").read_text().startswith(f"gpuwho ({gpuwho.__version__}) ")
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_completions_in_the_real_shell(server, screen, shell):
-    generate = [sys.executable, "-m", "shtab", "-u", "--shell", shell, "gpuwho.cli.parser.build_parser"]
+    screen.resize(200, 24)
+    generate = [sys.executable, "-c", (ROOT / "src/completions.py").read_text(), shell]
     (server.folder / "_gpuwho").write_bytes(subprocess.check_output(generate))
     start, load = {
         "bash": (["--norc"], f". {server.folder}/_gpuwho"),
@@ -85,3 +93,5 @@ def test_completions_in_the_real_shell(server, screen, shell):
     screen.await_text("gpuwho report")
     screen.type("--quar\t")
     assert "gpuwho report --quarter" in screen.await_text("--quarter")
+    screen.type(f"--ignore-f\t{server.folder}/scena\t")
+    assert "--ignore-file" in screen.await_text("scenario")

@@ -95,6 +95,7 @@ int main(int count, char **arguments)
         survey_in_child();
     run_without_site(script, count, arguments);
     execv(script, arguments);
-    fprintf(stderr, "gpuwho: cannot run %s: %s (link to gpuwho rather than copying it)\n", script, strerror(errno));
+    fprintf(stderr, "gpuwho: cannot run %s, which must stand beside this command, or the Python that it names: %s\n",
+            script, strerror(errno));
     return 1;
 }

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuwho import places, textfile
-from gpuwho.errors import DriverError, GpuwhoError
-from gpuwho.history.ledger import load_ledger
+from gpuwho.errors import GpuwhoError
+from gpuwho.history.ledger import STATE_NAME, load_ledger
 from gpuwho.history.locks import RESIDENT_LOCK, WRITE_LOCK
-from gpuwho.history.months import log_size, oversize_warning
+from gpuwho.history.months import list_files, log_size, oversize_warning
 from gpuwho.live import binding, published
 from gpuwho.live.accounting import read_mode
 from gpuwho.live.driver import describe_code
@@ -20,6 +20,7 @@ from gpuwho.live.observer import Observer
 from gpuwho.live.privacy import has_hidepid
 from gpuwho.live.rules import IgnoreRules, load_rules
 from gpuwho.live.shared_folders import LEASES, MARKS, QUEUE, SPOOL, STICKY
+from gpuwho.queue.notes import group_id
 from gpuwho.settings import Settings, schema
 from gpuwho.units import GIB, MIB, format_size, format_span
 
@@ -47,17 +48,33 @@ def _settings(settings: Settings, ignore_file: str | None) -> Iterator[Finding]:
             else:
                 load_rules((), path)
         except GpuwhoError as error:
-            yield Finding(check, FAILURE, str(error), "mend that: most commands refuse to run until you do")
-            continue
-        mode = os.stat(path).st_mode
-        if mode & stat.S_IWOTH:
-            yield Finding(check, FAILURE, f"anyone can change {path}", f"chmod 644 {path}")
-        elif not mode & stat.S_IROTH:
             yield Finding(
-                check, WARNING, f"other users cannot read {path}, so gpuwho fails for them", f"chmod 644 {path}"
+                check, FAILURE, str(error), f"correct {path}, or its mode: most commands refuse to run till then"
             )
-        else:
-            yield Finding(check, OK, f"{path} is sound")
+            continue
+        yield _access(check, path) or Finding(check, OK, f"{path} is sound")
+    group, url = settings.queue_admin_group, settings.database_url or ""
+    if group and group_id(group) is None:
+        yield Finding("settings", WARNING, f"there is no group {group}", "correct queue.admin_group, or create it")
+    if ":" in url.partition("://")[2].rpartition("@")[0]:
+        yield Finding("settings", FAILURE, "database.url holds a password", "change it, and keep it in secrets.env")
+    if (password_file := settings.database_password_file) and not os.path.exists(password_file):
+        yield Finding("settings", WARNING, f"there is no {password_file}", "correct database.password_file")
+
+
+def _access(check: str, path: str) -> Finding | None:
+    """For a file that everyone reads and trusts."""
+    status = os.stat(path)
+    if status.st_mode & stat.S_IWOTH:
+        return Finding(check, FAILURE, f"anyone can change {path}", f"chmod 644 {path}")
+    if not status.st_mode & stat.S_IROTH:
+        return Finding(check, WARNING, f"other users cannot read {path}, so gpuwho fails for them", f"chmod 644 {path}")
+    folder = os.path.dirname(os.path.abspath(path))
+    if not os.stat(folder).st_mode & stat.S_IXOTH:
+        return Finding(check, WARNING, f"other users cannot enter {folder}", f"chmod o+rx {folder}")
+    if status.st_uid not in (0, os.stat(folder).st_uid):
+        return Finding(check, WARNING, f"uid {status.st_uid} can change {path}", f"chown root {path}")
+    return None
 
 
 def _gpus(indices: list[int]) -> str:
@@ -65,12 +82,12 @@ def _gpus(indices: list[int]) -> str:
 
 
 def _driver(settings: Settings) -> Iterator[Finding]:
-    observer = Observer(IgnoreRules([]), settings)
     try:
-        gpus = observer.snapshot(with_leases=False).gpus
+        observer = Observer(IgnoreRules([]), settings)
+        gpus = observer.snapshot().gpus
         modes = binding.within(observer.patience_s(), lambda: {g.index: read_mode(g.index) for g in gpus if g.listed})
-    except DriverError as error:
-        yield Finding("driver", FAILURE, str(error), "nothing is recorded until the driver answers")
+    except GpuwhoError as error:
+        yield Finding("driver", FAILURE, str(error), "mend that first: nothing is recorded till then")
         return
     unknown = [gpu for gpu in gpus if gpu.state == "unknown"]
     for gpu in unknown:
@@ -95,12 +112,20 @@ def _driver(settings: Settings) -> Iterator[Finding]:
 
 
 def _collector(state_dir: str) -> Finding:
-    start = "`systemctl enable --now gpuwho.service gpuwho-collect.timer`, or keep `gpuwho collect --follow` running"
+    start = "`systemctl restart gpuwho.service` and see that it is enabled, or keep `gpuwho collect --follow` running"
     try:
         ledger = load_ledger(state_dir)
-    except (GpuwhoError, OSError) as error:
+    except OSError as error:
+        return Finding(
+            "collector", FAILURE, f"{error.filename}: {error.strerror}", "let everyone read it and its folder"
+        )
+    except GpuwhoError as error:
         return Finding("collector", FAILURE, str(error), "see `journalctl -u gpuwho`; a tick rebuilds a corrupt state")
-    if ledger and "" in ledger.blind:
+    if (
+        ledger
+        and "" in ledger.blind
+        and time.time() - os.stat(f"{state_dir}/{STATE_NAME}").st_mtime < ledger.allowance_s
+    ):
         return Finding("collector", FAILURE, f"it cannot see the GPUs: {ledger.blind[''].reason}", "mend that first")
     if not (ledger and ledger.observed_until):
         return Finding("collector", FAILURE, f"it has never ticked in {state_dir}", start)
@@ -133,11 +158,13 @@ def _directories(state_dir: str) -> list[Finding]:
     found = []
     for top, names in ((state_dir, (SPOOL, MARKS)), (places.runtime_dir(), (QUEUE, LEASES))):
         found.append(_folder(top, 0o755, None))
-        if os.path.isdir(top):
+        if os.path.isdir(top) and os.access(top, os.X_OK):
             found += [_folder(f"{top}/{name}", STICKY, os.stat(top).st_uid) for name in names]
     for path in (f"{state_dir}/{name}" for name in (WRITE_LOCK, RESIDENT_LOCK)):
         if os.path.exists(path) and os.stat(path).st_mode & 0o077:
             found.append(Finding("directories", FAILURE, f"other users can hold {path}", f"chmod 600 {path}"))
+    if os.path.isdir(state_dir) and os.access(state_dir, os.R_OK | os.X_OK) and not found[0]:
+        found += [_access("directories", file.path) for file in list_files(state_dir) if os.path.exists(file.path)]
     fine = Finding("directories", OK, f"{state_dir} and {places.runtime_dir()} are as they should be")
     return [finding for finding in found if finding] or [fine]
 

@@ -38,6 +38,8 @@ def test_jobs_of_two_users_run_one_after_another(server, cuda_job, cuda_program,
 
 def test_a_job_that_stalls_or_grows_is_stopped_and_one_that_works_is_not(server, cuda_job, cuda_program):
     def code(*flags, duty):
-        return server.run("run", "-g", 0, *flags, "--", cuda_program, 2048, 5, duty).returncode
+        exit_code = server.start("run", "-g", 0, *flags, "--", cuda_program, 2048, 5, duty).wait()
+        assert server.gpus()[0]["state"] == "free"
+        return exit_code
 
     assert [code("--stall", 3, duty=30), code("--stall", 2, duty=0), code("--vram-max", "1G", duty=0)] == [0, 124, 124]

@@ -97,8 +97,9 @@ second_boot() {
     done
 
     step 'remove keeps history and settings; purge takes them'
+    systemctl start gpuwho-serve.service
     dpkg -r gpuwho
-    [ "$(starts)" = 3 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* collect' || false
+    [ "$(starts)" = 3 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* (collect|serve)' || false
     dpkg --purge gpuwho
     [ -z "$(find /etc /var/lib /run/gpuwho /usr/lib /usr/share /usr/bin -name '*gpuwho*' -not -name 'stamp-*' 2>/dev/null | tee /dev/stderr)" ]
 

@@ -259,3 +259,16 @@ def test_arguments_can_be_kept_out_of_all_that_is_stored_and_published(server, p
     eventually((server.runtime_dir / "snapshot.json").exists)
     stored = [server.runtime_dir / "snapshot.json", server.state_dir / "state.json", *server.state_dir.glob("events-*")]
     assert [("serve" in path.read_text(), "hunter2" in path.read_text()) for path in stored] == [(True, kept)] * 3
+
+
+def test_the_resident_collector_carries_on_after_being_stopped_past_its_next_tick(server):
+    server.play("gpu", traced=True)
+    collector = server.start("collect", "--follow", "--interval", "0.2")
+    for _ in range(3):
+        server.await_looks()
+        collector.send_signal(signal.SIGSTOP)
+        overdue = time.monotonic() + 0.3
+        eventually(lambda overdue=overdue: time.monotonic() > overdue)
+        collector.send_signal(signal.SIGCONT)
+    server.await_looks(2)
+    assert collector.poll() is None

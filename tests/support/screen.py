@@ -3,12 +3,20 @@
 import fcntl
 import os
 import select
+import signal
 import struct
 import termios
 
 import pyte
 
 from tests.support.conditions import eventually
+
+
+def _as_at_a_login():
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+    # The tests may have been started in the background, or under nohup.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class Screen:
@@ -26,7 +34,7 @@ class Screen:
             "stdout": self.slave,
             "stderr": self.slave,
             "start_new_session": True,
-            "preexec_fn": lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            "preexec_fn": _as_at_a_login,
         }
 
     def resize(self, columns, lines):

@@ -4,6 +4,7 @@ import signal
 import time
 
 from gpuwho import places
+from gpuwho._native import await_signal
 from gpuwho.cli.observing import observer_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.supervision import Supervisor
@@ -21,11 +22,10 @@ def _stop_requested_within(seconds: float) -> bool:
     supervisor, deadline = Supervisor(), time.monotonic() + seconds
     while True:
         supervisor.tell("READY=1\nWATCHDOG=1")
-        left_s = max(deadline - time.monotonic(), 0)
-        if signal.sigtimedwait(_STOP_SIGNALS, min(left_s, supervisor.longest_silence_s)):
+        if await_signal(_STOP_SIGNALS, min(deadline - time.monotonic(), supervisor.longest_silence_s)):
             supervisor.tell("STOPPING=1")
             return True
-        if left_s <= supervisor.longest_silence_s:
+        if time.monotonic() >= deadline:
             return False
 
 

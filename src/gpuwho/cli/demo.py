@@ -39,6 +39,8 @@ def main(options: Options) -> int:
     inner = parse(words)
     if inner.command == "demo":
         raise InputError("demo takes another command, such as `gpuwho demo wait --any`")
+    if inner.command == "doctor":
+        raise InputError("doctor is for a real server: run `gpuwho doctor`")
     if inner.state_dir or inner.source or inner.command == "push":
         raise InputError("the demo touches no real state, so it takes no --state-dir or --source, and cannot push")
     inner.simulated = True

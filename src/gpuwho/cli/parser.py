@@ -20,7 +20,7 @@ _EPILOG = """\
 SIZE is a number with K, M, G or T, in powers of 1024; a bare number is MiB.
 S is seconds, or a number with s, m, h, d or w.
 WHEN is now, an age such as 7d, a local YYYY-MM-DD[ HH:MM[:SS]] with an optional Z or +HH:MM, or @EPOCH.
-The exit code is 0 when done, 1 on any error, and 2 when wait timed out; run has its own.
+The exit code is 0 when done, 1 on any error, and 2 when wait timed out; run passes on its command's, or 124 to 127.
 """
 
 _MANUAL_SECTIONS = {

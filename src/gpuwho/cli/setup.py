@@ -22,6 +22,8 @@ Without systemd, run `gpuwho setup --quiet` at boot, and keep `gpuwho collect --
 
 def _describe(index: int, mode: Mode) -> str:
     line = f"GPU {index}  accounting {'enabled' if mode.enabled else 'disabled'}"
+    if mode.failure not in (0, _native.NOT_SUPPORTED, _native.NO_PERMISSION):
+        return f"GPU {index}  accounting unknown: {describe_code(mode.failure)}"
     if mode.failure:
         return f"{line}: {describe_code(mode.failure)}"
     return f"{line} (buffer of {mode.buffer_size} processes)" if mode.buffer_size else line

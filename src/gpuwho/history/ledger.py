@@ -187,6 +187,21 @@ def serialise(ledger: Ledger) -> bytes:
     return orjson.dumps(document | {"open": [_stay_line(stay) for stay in ledger.open]}) + b"\n"
 
 
+def _check_ranges(ledger: Ledger) -> None:
+    moments = [ledger.observed_until or 0, *(moment for stay in ledger.open for moment in (stay.t0, stay.seen))]
+    moments += [blindness.since for blindness in ledger.blind.values()]
+    moments += [ledger.minute.begin, ledger.minute.end] if ledger.minute else []
+    offsets = [ledger.booted or 0, *(x for stay in ledger.open for x in (stay.booted or 0, stay.step_s, stay.latest))]
+    if not all(0 <= moment <= LATEST for moment in [*moments, *map(abs, offsets)]):
+        raise ValueError("a time is out of range")
+    for use in ledger.minute.uses.values() if ledger.minute else ():
+        amounts = use.first, use.byte_seconds or 0, use.peak_bytes or 0, use.idle_s or 0
+        if not (0 < use.held_s <= 61 and all(0 <= amount < 1e18 for amount in amounts)):
+            raise ValueError("the minute in progress is out of range")
+    if min(ledger.sizes.values(), default=0) < 0 or not all(name.isprintable() for name in ledger.last_lines):
+        raise ValueError("a file's size or name is impossible")
+
+
 def _from_document(document: Line) -> Ledger:
     # 0.1.2 may have written this one as a flag or a size; it only saves a repeated warning.
     warned = document.get("log_warned")
@@ -198,12 +213,7 @@ def _from_document(document: Line) -> Ledger:
         ledger.accounted_before = ledger.observed_until or 0.0
         for stay in ledger.open:
             stay.seen = max(stay.t0, ledger.accounted_before)
-    moments = [ledger.observed_until or 0, *(moment for stay in ledger.open for moment in (stay.t0, stay.seen))]
-    moments += [blindness.since for blindness in ledger.blind.values()]
-    moments += [ledger.minute.begin, ledger.minute.end] if ledger.minute else []
-    offsets = [ledger.booted or 0, *(x for stay in ledger.open for x in (stay.booted or 0, stay.step_s, stay.latest))]
-    if not all(0 <= moment <= LATEST for moment in [*moments, *map(abs, offsets)]):
-        raise ValueError("a time is out of range")
+    _check_ranges(ledger)
     return ledger
 
 

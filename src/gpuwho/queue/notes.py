@@ -56,7 +56,7 @@ def note_served(runtime_dir: str, label: str, now: float) -> None:
         pass  # which only moves this user up, this once
 
 
-def _group_id(group: str | None) -> int | None:
+def group_id(group: str | None) -> int | None:
     if group is None:
         return None
     import grp
@@ -74,14 +74,14 @@ def read_pause(runtime_dir: str, names: list[str], group: str | None) -> tuple[i
         if found := read_authored(f"{folder}/{name}", FILE_LIMIT):
             content, status = found
             # Only a member can give a file to the group.
-            if status.st_uid in (0, posix.stat(folder).st_uid) or status.st_gid == _group_id(group):
+            if status.st_uid in (0, posix.stat(folder).st_uid) or status.st_gid == group_id(group):
                 words.append((status.st_mtime_ns, content == b"paused\n", status.st_uid))
     moment_ns, paused, uid = max(words, default=(0, False, 0))
     return (uid, moment_ns / 1e9) if paused else None
 
 
 def write_pause(runtime_dir: str, paused: bool, group: str | None, now_ns: int) -> None:
-    folder, uid, gid = f"{runtime_dir}/{QUEUE}", posix.geteuid(), _group_id(group)
+    folder, uid, gid = f"{runtime_dir}/{QUEUE}", posix.geteuid(), group_id(group)
     in_charge = uid in (0, posix.stat(folder).st_uid)
     if not in_charge and (gid is None or gid not in (posix.getegid(), *posix.getgroups())):
         allowed = f"root and the group {group}" if group else "root (or a group named as queue.admin_group)"

@@ -35,6 +35,7 @@ CANCEL_SIGNAL = signal.SIGRTMIN + 1
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _SAMPLE_EVERY_S = 0.2
+_REAPING_PATIENCE_S = 3.0
 _TICKET_DESCRIPTOR = 20
 
 
@@ -208,16 +209,16 @@ class Run:
 
         due = time.monotonic() + (0 if self._watchdog else _SAMPLE_EVERY_S)
         while not self._complaint:
-            received = signal.sigtimedwait(self._taken, max(due - time.monotonic(), 0))
-            if received is None:
+            number, code, sender_uid = _native.await_signal(self._taken, due - time.monotonic()) or (0, 0, 0)
+            if not number:
                 due = time.monotonic() + _SAMPLE_EVERY_S
                 self._sample()
-            elif received.si_signo == CANCEL_SIGNAL:
-                self._complaint = f"it was cancelled by {'its owner' if received.si_uid == self._job.uid else 'root'}"
-            elif received.si_signo != signal.SIGCHLD:
+            elif number == CANCEL_SIGNAL:
+                self._complaint = f"it was cancelled by {'its owner' if sender_uid == self._job.uid else 'root'}"
+            elif number != signal.SIGCHLD:
                 # What the terminal sends goes to the whole foreground group, so the command has had it already.
-                if received.si_code <= 0 or received.si_signo == signal.SIGHUP:
-                    _pass_on(child, received.si_signo)
+                if code <= 0 or number == signal.SIGHUP:
+                    _pass_on(child, number)
             elif (exit_code := _reap(child)) is not None:
                 self._complaint = self._watchdog.scope_complaint() if self._watchdog else None
                 if not self._complaint:
@@ -246,6 +247,7 @@ class Run:
             pass
         self._say(f"stopping job {self._job.id}: {self._complaint}")
         family.stop_all(lambda: family.descendants(posix.getpid()), self._surveyor.settings.queue_grace_s)
+        _reap_all()
         return STOPPED
 
     def _record(self, exit_code: int, began: float, ended: float) -> None:
@@ -294,6 +296,17 @@ def _pass_on(child: int, number: int) -> None:
         posix.kill(child, number)
     except PermissionError:
         pass  # it has become another user's, as under sudo
+
+
+def _reap_all() -> None:
+    """A CUDA process looks dead while its other threads still hold the GPU. It is gone once it can be reaped."""
+    deadline = time.monotonic() + _REAPING_PATIENCE_S
+    try:
+        while time.monotonic() < deadline:
+            if not posix.waitpid(-1, posix.WNOHANG)[0]:
+                _native.await_signal([signal.SIGCHLD], 0.1)
+    except ChildProcessError:
+        pass
 
 
 def _reap(child: int) -> int | None:

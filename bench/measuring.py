@@ -12,6 +12,7 @@ import psutil
 import pynvml
 
 import gpuwho
+from gpuwho._native import open_pidfd
 
 
 def launcher(server, *command):
@@ -51,7 +52,7 @@ def race(benchmark, ours, peers, rounds):
 
 def exit_to_exit_ms(holder, waiter):
     """Kill `holder`, and time from its exit to the waiter's."""
-    pidfds = [os.pidfd_open(process.pid) for process in (holder, waiter)]
+    pidfds = [open_pidfd(process.pid) for process in (holder, waiter)]
     holder.kill()
     moments = []
     for pidfd in pidfds:

@@ -1,7 +1,7 @@
 # cython: language_level=3, binding=False, auto_pickle=False
 """The compiled core: turns what the C code read into Python objects. Internal."""
 
-from cpython.exc cimport PyErr_CheckSignals
+from cpython.exc cimport PyErr_CheckSignals, PyErr_SetFromErrno
 from cpython.pythread cimport (
     NOWAIT_LOCK, PyThread_acquire_lock, PyThread_allocate_lock, PyThread_get_thread_ident, PyThread_release_lock,
     PyThread_type_lock,
@@ -323,6 +323,14 @@ def read_start_ticks(bytes root not None, list pids not None):
 def fnmatch(bytes pattern not None, bytes text not None):
     """libc's fnmatch with no flags, which differs from Python's in escapes and classes."""
     return core.fnmatch(pattern, text, 0) == 0
+
+
+def open_pidfd(unsigned int pid):
+    """conda's Pythons are built without os.pidfd_open."""
+    cdef int descriptor = core.open_pidfd(pid)
+    if descriptor < 0:
+        PyErr_SetFromErrno(OSError)
+    return descriptor
 
 
 def take_life_lock(int descriptor):

@@ -114,6 +114,7 @@ cdef extern from "lifelines.h" nogil:
     bint lifelines_add(lifelines *, unsigned int pid, uint64_t start_ticks)
     bint lifelines_hold(lifelines *)
     void lifelines_close(lifelines *)
+    int open_pidfd(unsigned int pid)
 
 
 cdef extern from "tickets.h" nogil:

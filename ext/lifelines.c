@@ -6,13 +6,18 @@
 
 #include "proc_read.h"
 
+int open_pidfd(unsigned int pid)
+{
+    return (int)syscall(SYS_pidfd_open, (pid_t)pid, 0);
+}
+
 bool lifelines_add(struct lifelines *lifelines, unsigned int pid, uint64_t start_ticks)
 {
     struct rlimit descriptors;
     if (lifelines->count == LIFELINE_LIMIT || getrlimit(RLIMIT_NOFILE, &descriptors) ||
         lifelines->count >= descriptors.rlim_cur / 8)
         return false;
-    struct pollfd pidfd = {.fd = (int)syscall(SYS_pidfd_open, (pid_t)pid, 0), .events = POLLIN};
+    struct pollfd pidfd = {.fd = open_pidfd(pid), .events = POLLIN};
     if (pidfd.fd < 0)
         return false;
     /* Only now is the pid pinned down, so only now can we check that it is the process we mean. */

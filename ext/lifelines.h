@@ -22,4 +22,7 @@ bool lifelines_hold(struct lifelines *lifelines);
 
 void lifelines_close(struct lifelines *lifelines);
 
+/* -1 with errno on failure. */
+int open_pidfd(unsigned int pid);
+
 #endif

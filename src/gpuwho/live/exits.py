@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import select
 
-from gpuwho._native import read_start_ticks
+from gpuwho._native import open_pidfd, read_start_ticks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,11 +46,11 @@ class ExitWatch:
     def _open(self, identity: Identity) -> None:
         pid, start_ticks = identity
         try:
-            pidfd = os.pidfd_open(pid)
+            pidfd = open_pidfd(pid)
         except ProcessLookupError:
             self._note_exit(identity)
             return
-        except (OSError, AttributeError):  # before Linux 5.3, under a strict seccomp filter, or out of descriptors
+        except OSError:  # before Linux 5.3, under a strict seccomp filter, or out of descriptors
             return
         if read_start_ticks(self._root, [pid]) == [start_ticks]:
             self._pidfds[identity] = pidfd

@@ -128,7 +128,7 @@ cdef core.survey *survey = <core.survey *>calloc(1, sizeof(core.survey))
 cdef core.worker *driver_worker = new_worker(core.survey_run, core.survey_free, survey)
 cdef PyThread_type_lock driver_turn = NULL
 cdef int driver_turn_host = 0
-cdef long asked_ahead_by = 0
+cdef unsigned long asked_ahead_by = 0
 # Where the launcher's child will put the first answer, or 0.
 cdef int handover_pipe = atoi(getenv(core.HANDOVER_VARIABLE)) if getenv(core.HANDOVER_VARIABLE) else 0
 

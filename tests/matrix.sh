@@ -13,7 +13,7 @@ for python in "$@"; do
     "$work/source/.venv/bin/python" -m build -o "$work/dist" "$work/source" >"$work/build.log"
     rm -rf "$work/source"
 
-    for origin in "file://$(echo "$work"/dist/*.whl)" "file://$(echo "$work"/dist/*.tar.gz)" "git+file://$checkout"; do
+    for origin in "file://$(echo "$work"/dist/*.whl)" "file://$(echo "$work"/dist/*.tar.gz)" "git+file://localhost$checkout"; do
         "$python" -m venv --clear "$work/venv"
         gpuwho=$work/venv/bin/gpuwho
         cd "$work"

@@ -13,6 +13,8 @@ from gpuwho.live.readings import GAUGES, NOT_SAMPLED, Reading
 from gpuwho.units import MIB
 
 _INCIDENT_LIMIT = 1000
+# The line in progress is written out at every tick, so under churn it must end before its minute does.
+_ROW_LIMIT = 128
 
 
 class Sample(NamedTuple):
@@ -82,7 +84,7 @@ class Recorder:
     def _ends_line(self, clock: Clock) -> bool:
         began = self._began
         is_same = began and began.now // 60 == clock.now // 60 and began.driver == clock.driver
-        return not (is_same and self._follows_on(clock))
+        return not (is_same and self._follows_on(clock) and len(self._runs) < _ROW_LIMIT)
 
     def begins_row(self, clock: Clock, uuid: str, stay_ids: set[str], marked_at: float) -> bool:
         """`marked_at` is when a job was last marked."""

@@ -1,7 +1,9 @@
 """Reading the usage files."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from operator import itemgetter
 from typing import Any
 
 from gpuwho.history import Line, Warn
@@ -15,32 +17,32 @@ _NUMBERS = (int, float)
 _OPTIONAL_NUMBERS = (int, float, type(None))
 
 
-def _repeats_soundly(line: Line, before: Line) -> bool:
-    """Most minutes have the stays and seconds of the one before, so only their memory needs a look."""
+_shape = itemgetter("v", "ev", "from", "to", "boot", "booted", "id", "first_s", "held_s")
+
+
+def _repeats_soundly(line: Any, shape: object) -> bool:
+    """Most minutes have the stays and seconds of the one before, so only their time and memory need a look."""
     try:
-        means, peaks = line["mean_mib"], line["peak_mib"]
+        means, peaks, idles = line["mean_mib"], line["peak_mib"], line["idle_s"]
+        sizes = sorted(means + peaks)
         return bool(
-            line["id"] == before["id"]
-            and line["held_s"] == before["held_s"]
-            and line["first_s"] == before["first_s"]
-            and len(means) == len(peaks) == len(line["idle_s"]) == len(line["id"])
-            and (line["idle_s"] == before["idle_s"] or 0 <= min(line["idle_s"]) <= max(line["idle_s"]) <= 61)
-            and min(means + peaks) >= 0
-            and sum(means) + sum(peaks) < _LARGEST_MIB
+            _shape(line) == shape
+            and 0 <= line["t"] <= LATEST
+            and len(means) == len(peaks) == len(idles) == len(line["id"])
+            and 0 <= sizes[0] <= sizes[-1] < _LARGEST_MIB
+            and (idles.count(0) == len(idles) or 0 <= min(idles) <= max(idles) <= 61)
         )
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, LookupError, TypeError):
         return False
 
 
-def _is_sound(line: Any, before: Line) -> bool:
+def _is_sound(line: Any) -> bool:
     try:
         if line.get("v", 1) != 1 or not 0 <= line["t"] <= LATEST:
             return False
         if line["ev"] == "gap":
             return 0 <= line["since"] <= LATEST and type(line["reason"]) is str and type(line.get("gpu", 0)) is int
-        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s in (
-            () if _repeats_soundly(line, before) else entries_of(line)
-        ):
+        for stay_id, first_s, held_s, mean_mib, peak_mib, idle_s in entries_of(line):
             if not (
                 type(stay_id) is str
                 and 0 <= first_s <= 60
@@ -58,13 +60,16 @@ def _is_sound(line: Any, before: Line) -> bool:
 
 def sound_lines(reader: LineReader) -> Iterator[Line]:
     """Minutes and gaps. Other kinds are skipped, so that the format can grow."""
-    before: Line = {}
+    shape = None
     for batch in reader.batches():
         for index, line in enumerate(batch):
+            if _repeats_soundly(line, shape):
+                yield line
+                continue
             if type(line) is dict and line.get("ev", "gap") not in ("minute", "gap") and line.get("v", 1) == 1:
                 continue
-            if _is_sound(line, before):
-                before = line if line["ev"] == "minute" else before
+            if _is_sound(line):
+                shape = _shape(defaultdict(object, line)) if line["ev"] == "minute" else None
                 yield line
             else:
                 reader.reject(index, line, "a key of a usage record")

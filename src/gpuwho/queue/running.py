@@ -76,6 +76,7 @@ class Run:
         self._taken = {*self._ending, CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT, *_SUSPENDING}
         self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._watchdog: Watchdog | None = None
+        self._waiter: Waiter | None = None
         self._complaint: str | None = None
         self.fatal_signal = 0
         """The one that ended the command, or the wait."""
@@ -112,6 +113,9 @@ class Run:
             files.remove(leases.lease_path(self._runtime_dir, self._job.id))
             files.remove(leases.ticket_path(self._runtime_dir, self._job.id))
             try:
+                # Most likely it is next, and it can look while we do.
+                if self._waiter:
+                    self._waiter.leave()
                 ring_successors(self._surveyor)
             except GpuwhoError:
                 pass  # a flooded folder, which must not cost the command its exit code
@@ -203,7 +207,8 @@ class Run:
             (ticks,) = _native.read_start_ticks(b"/proc", [child])
             self._job = amend_lease(self._runtime_dir, self._job, job_pid=child, job_ticks=ticks or 0)
             note_served(self._runtime_dir, self._job.label, self._job.since)
-            self._waiter.leave()
+            if self._waiter:
+                self._waiter.leave()
         except OSError as error:
             self._say(f"cannot note the job's pid: {error.strerror}")
 

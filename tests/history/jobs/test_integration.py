@@ -57,6 +57,19 @@ for arguments in [("block",), (5,), ("x", []), ("x", 1.5), ("x", 9)]:
     assert (found, found["energy_j"]) == (server.json("job", "show", "block"), 2.5)
 
 
+def test_a_finished_block_has_the_run_time_that_was_stored(server):
+    # Many, as a stop that is more precise than its file shows in only one of some forty.
+    script = """
+import gpuwho
+for number in range(300):
+    with gpuwho.job(str(number)) as window:
+        pass
+    print(window.summary()["run_s"])
+"""
+    summarised = list(map(float, server.python(script).split()))
+    assert summarised == [job["run_s"] for job in server.json("job", "list")["jobs"]]
+
+
 def slurmd_runs(server, script, **variables):
     """As slurmd does: with its own variables only."""
     job = {"SLURM_JOB_ID": "4242", "SLURM_JOB_UID": str(os.geteuid()), "SLURM_SCRIPT_CONTEXT": f"{script}_slurmd"}

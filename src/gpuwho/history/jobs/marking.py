@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from gpuwho import places
 from gpuwho.errors import DriverError, GpuwhoError, InputError
-from gpuwho.history.jobs.marks import Card, Mark, Marks, Window, check_id
+from gpuwho.history.jobs.marks import Card, Mark, Marks, Window, as_stored, check_id
 from gpuwho.live import binding
 from gpuwho.live.clock import read_clock
 from gpuwho.live.model import Gpu
@@ -92,7 +92,7 @@ def stop(marks: Marks, observer: Observer, window: Window, warn: Callable[[str],
     if not window.stop:
         window = window._replace(stop=mark_now(observer, {card.uuid for card in window.cards}, warn))
         if marks.add(window):
-            return window
+            return as_stored(window)
     raise InputError(f"job {window.id!r} has been stopped already")
 
 

@@ -83,6 +83,11 @@ def _decode(content: bytes, uid: int, is_open: bool) -> Window:
     return Window(check_id(head["id"]), uid, cards, marks[0], marks[1] if marks[1:] else None, "new_only" in head)
 
 
+def as_stored(window: Window) -> Window:
+    """As a reader will find it: the file keeps fewer decimals than the clock has."""
+    return _decode(_encode(window), window.uid, not window.stop)
+
+
 def _digest(job_id: str) -> str:
     """Only narrows the search: the id inside the file decides."""
     return f"{zlib.crc32(job_id.encode()):08x}"

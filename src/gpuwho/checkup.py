@@ -190,9 +190,9 @@ def _disk(state_dir: str, log_limit_bytes: int) -> Iterator[Finding]:
             level = FAILURE if free_bytes < low_bytes / 16 else WARNING if free_bytes < low_bytes else OK
             advice = None if level == OK else "make room there; `gpuwho prune` deletes old months"
             yield Finding("disk", level, f"{format_size(free_bytes)} free for {path}", advice)
-    if os.access(state_dir, os.R_OK) and os.path.isdir(state_dir) and 0 < log_limit_bytes < log_size(state_dir):
-        warning = oversize_warning(log_size(state_dir), log_limit_bytes)
-        yield Finding("disk", WARNING, *warning.split("; "))
+    is_listable = os.access(state_dir, os.R_OK) and os.path.isdir(state_dir)
+    if is_listable and 0 < log_limit_bytes < (size_bytes := log_size(state_dir)):
+        yield Finding("disk", WARNING, *oversize_warning(size_bytes, log_limit_bytes).split("; "))
 
 
 def examine(state_dir: str, ignore_file: str | None, log_limit_bytes: int) -> list[Finding]:

@@ -8,13 +8,14 @@ from gpuwho.cli.progress import Progress
 from gpuwho.cli.sourcing import source_names
 from gpuwho.cli.terminal import Style, warn, write, write_bytes
 from gpuwho.errors import InputError
+from gpuwho.estate import is_url
 from gpuwho.history import Warn, periods
 from gpuwho.history.months import log_size, oversize_warning
 from gpuwho.history.report import Query, Stretch, build_report
 
 
 def _stretches(names: list[str], query: Query, now: float, warn_once: Warn) -> list[Stretch]:
-    if any("://" in name for name in names):
+    if any(map(is_url, names)):
         raise InputError("a database holds minutes of use, not jobs: add --bill")
     if len(names) == 1:
         return [Stretch(names[0], query.since, query.until)]
@@ -29,7 +30,7 @@ def _stretches(names: list[str], query: Query, now: float, warn_once: Warn) -> l
 def main(options: Options) -> int:
     names, now = source_names(options), time.time()
     since, until = periods.window(now, options.reach, options.since, options.until, options.month)
-    for size_bytes in [log_size(name) for name in names if "://" not in name]:
+    for size_bytes in [log_size(name) for name in names if not is_url(name)]:
         if 0 < options.log_max_size < size_bytes:
             warn(oversize_warning(size_bytes, options.log_max_size))
     if options.bill:

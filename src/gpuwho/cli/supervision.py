@@ -4,6 +4,7 @@ import contextlib
 import socket
 
 from gpuwho import places
+from gpuwho.units import is_digits
 
 
 class Supervisor:
@@ -12,7 +13,7 @@ class Supervisor:
     def __init__(self) -> None:
         self._address = places.variable("NOTIFY_SOCKET")
         period = places.variable("WATCHDOG_USEC") or ""
-        self.longest_silence_s = int(period) / 3e6 if period.isascii() and period.isdigit() and int(period) else 86400.0
+        self.longest_silence_s = int(period) / 3e6 if is_digits(period) and int(period) else 86400.0
 
     def tell(self, news: str) -> None:
         if self._address:

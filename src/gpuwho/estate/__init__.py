@@ -6,6 +6,11 @@ from contextlib import contextmanager
 from gpuwho.errors import GpuwhoError
 
 
+def is_url(source: str) -> bool:
+    """Whether this source is a database, and not a state directory."""
+    return "://" in source
+
+
 @contextmanager
 def extra(name: str) -> Iterator[None]:
     """Around the imports that need this optional extra."""

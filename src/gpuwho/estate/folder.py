@@ -18,7 +18,7 @@ from gpuwho.history.months import USAGE, list_files, month_of
 from gpuwho.history.tallies import Tallies
 from gpuwho.history.tracker import UNSEEN
 from gpuwho.history.when import LATEST
-from gpuwho.live.clock import STEP_THRESHOLD_S
+from gpuwho.live.clock import step_between
 from gpuwho.units import MIB
 
 # A stay's times in the event log and in the usage files differ by however far the clock was stepped.
@@ -39,9 +39,7 @@ def holder_of(who: Line) -> Holder:
 
 def _is_stepped(before: Line, line: Line) -> bool:
     """Whether the clock may have jumped between these lines. A gap does not say what its clock was."""
-    if "booted" not in line or None in (before.get("booted"), line["booted"]):
-        return False
-    return bool(before.get("boot") == line.get("boot") and abs(before["booted"] - line["booted"]) > STEP_THRESHOLD_S)
+    return before.get("boot") == line.get("boot") and step_between(before.get("booted"), line.get("booted")) != 0
 
 
 class Folder:

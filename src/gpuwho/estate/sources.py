@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from gpuwho.estate import extra
+from gpuwho.estate import extra, is_url
 from gpuwho.estate.folder import Folder
 from gpuwho.estate.use import History
 from gpuwho.history import Warn
@@ -26,10 +26,6 @@ class Tracked(NamedTuple):
     name: str
     parts: list[Part]
     """The freshest first."""
-
-
-def is_url(source: str) -> bool:
-    return "://" in source
 
 
 def _parts(histories: list[History]) -> list[Part]:

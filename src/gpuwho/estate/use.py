@@ -1,6 +1,5 @@
 """Use of the GPUs, in whole numbers so that every route to a sum gives the same one."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -90,7 +89,7 @@ def share_time(presences: Sequence[Presence]) -> dict[str, Amount]:
     shares = {each.access: Amount() for each in presences}
     for length_ms, here in overlaps(presences):
         present = [presences[position] for position in here]
-        paths = sorted(Counter(each.access for each in present))
+        paths = sorted({each.access for each in present})
         for rank, access in enumerate(paths):
             part_ms, amount = (length_ms + rank) // len(paths), shares[access]
             amount.card_ms += part_ms

@@ -11,18 +11,13 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.history import Line, Warn
 from gpuwho.history.lines import open_plain, parse_leniently
 from gpuwho.history.when import LATEST
-from gpuwho.live.clock import STEP_THRESHOLD_S
+from gpuwho.live.clock import step_between
 
 STATE_NAME = "state.json"
 SCHEMA = 1
 # The timer ticks each minute, and systemd may let it slip by another.
 ONE_SHOT_ALLOWANCE_S = 150.0
 _SIZE_LIMIT = 64 << 20
-
-
-def _step_s(booted_before: float | None, booted: float) -> float:
-    step_s = 0.0 if booted_before is None else booted - booted_before
-    return step_s if abs(step_s) > STEP_THRESHOLD_S else 0.0
 
 
 @dataclass(slots=True)
@@ -75,7 +70,7 @@ class Stay:
         self.seen = self.seen or self.t0
 
     def follow_clock(self, booted: float) -> None:
-        step_s = _step_s(self.booted, booted)
+        step_s = step_between(self.booted, booted)
         self.latest = max(self.latest, self.seen) if step_s else self.latest
         self.seen, self.step_s, self.booted = self.seen + step_s, self.step_s + step_s, booted
 
@@ -136,7 +131,7 @@ class Ledger:
 
     def step_to(self, booted: float) -> float:
         """How far the clock was stepped, if this is the boot time now."""
-        return _step_s(self.booted, booted)
+        return step_between(self.booted, booted)
 
     def follow_clock(self, boot: str | None, booted: float) -> None:
         step_s = self.step_to(booted) if boot == self.boot else 0.0

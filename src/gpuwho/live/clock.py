@@ -7,7 +7,13 @@ from typing import NamedTuple
 from gpuwho.live.boot import read_boot_id
 
 # Less than this between two estimates of the boot time is noise, not a stepped clock.
-STEP_THRESHOLD_S = 0.5
+_STEP_THRESHOLD_S = 0.5
+
+
+def step_between(booted_before: float | None, booted: float | None) -> float:
+    """How far the clock was stepped between two estimates of one boot's time. None is an estimate that is missing."""
+    step_s = 0.0 if booted_before is None or booted is None else booted - booted_before
+    return step_s if abs(step_s) > _STEP_THRESHOLD_S else 0.0
 
 
 class Clock(NamedTuple):
@@ -20,8 +26,7 @@ class Clock(NamedTuple):
 
     def step_to(self, boot: object, booted: float) -> float:
         """How far another reading of the clock was stepped from this one."""
-        step_s = booted - self.booted
-        return step_s if boot == self.boot and abs(step_s) > STEP_THRESHOLD_S else 0.0
+        return step_between(self.booted, booted) if boot == self.boot else 0.0
 
 
 def read_driver_stamp() -> str | None:

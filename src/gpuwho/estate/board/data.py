@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date, timedelta
+from itertools import pairwise
 
 from gpuwho import csvtext
 from gpuwho.estate import sources
@@ -34,7 +35,7 @@ def _points(since: int, until: int, step_h: int) -> list[int]:
     midnights = [int(periods.midnight(first + timedelta(days))) for days in range((last - first).days + 2)]
     inner = [
         moment
-        for begin, end in zip(midnights, midnights[1:], strict=False)  # noqa: RUF007
+        for begin, end in pairwise(midnights)
         # A day on which the clocks go back is an hour longer, and only the hourly chart gives that a point.
         for moment in range(begin, end - 3600 * (step_h > 1), step_h * 3600)
     ]
@@ -49,7 +50,7 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
     for since, key, _, amount, _ in accounts.entries:
         if edges[0] <= since < edges[-1]:
             use[places[key]][bisect_right(edges, since) - 1] += amount.byte_minutes
-    hours = [max(min(until, now) - since, 1) / 3600 for since, until in zip(edges, edges[1:], strict=False)]  # noqa: RUF007
+    hours = [max(min(until, now) - since, 1) / 3600 for since, until in pairwise(edges)]
     csv_lines = bill.to_csv().split("\n")[1:-1]
     rows = [
         {column: row[column] for column in COLUMNS[3:-1]}

@@ -31,7 +31,8 @@ sanitize: $(VENV)/.installed $(VENV)/.group-test
 	GPUWHO_BUILD_DIR=build/sanitize CFLAGS='$(SANITIZERS) -O1 -g -Wall -Wextra -Werror' LDFLAGS='$(SANITIZERS)' \
 	    $(PIP) install --no-deps --target build/sanitize/site .
 	PYTHONPATH=$(CURDIR)/build/sanitize/site PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
-	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" $(BIN)/python -m pytest --numprocesses 4 tests/live
+	    LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" $(BIN)/python -m pytest --numprocesses 4 \
+	    tests/devices tests/procs tests/live
 
 # Needs an idle NVIDIA GPU and nvcc.
 test-gpu: $(VENV)/.installed $(VENV)/.group-test

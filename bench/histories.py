@@ -6,14 +6,15 @@ import uuid
 
 import orjson
 
-from gpuwho.history import gauges, meter
-from gpuwho.history.events import end_event, start_event
-from gpuwho.history.jobs.marks import Card, Mark, Marks, Window
-from gpuwho.history.ledger import Ledger, Minute, Stay, Who
-from gpuwho.history.months import EVENTS, USAGE, file_name
-from gpuwho.history.store import Store
-from gpuwho.live.clock import Clock
-from gpuwho.live.shared_folders import create_spool
+from gpuwho.history.collect import meter
+from gpuwho.history.collect.events import end_event, start_event
+from gpuwho.history.store import gauge_files
+from gpuwho.history.store.checkpoint import Checkpoint, Minute, Stay, Who
+from gpuwho.history.store.months import EVENTS, USAGE, file_name
+from gpuwho.history.store.writer import Store
+from gpuwho.history.windows.window_files import Card, Mark, Marks, Window
+from gpuwho.live.runtime.shared_folders import create_spool
+from gpuwho.procs.clock import Clock
 from tests.support.server import MIB
 
 MONTH_S = 30.4 * 86_400
@@ -24,11 +25,11 @@ OLD_KEYS = {"v", "ev", "t", "gpu", "pid", "pst", "uid", "user", "cmd", "end", "d
 
 class _Files:
     def __init__(self, state_dir):
-        (state_dir / gauges.FOLDER).mkdir(parents=True)
+        (state_dir / gauge_files.FOLDER).mkdir(parents=True)
         self._state_dir, self._open = state_dir, {}
 
     def write(self, kind, line):
-        name = gauges.file_name(line["t"]) if kind == gauges.FOLDER else file_name(kind, line["t"])
+        name = gauge_files.file_name(line["t"]) if kind == gauge_files.FOLDER else file_name(kind, line["t"])
         if name not in self._open:
             self._open[name] = (self._state_dir / name).open("wb")
         self._open[name].write(orjson.dumps(line) + b"\n")
@@ -37,7 +38,7 @@ class _Files:
         for file in self._open.values():
             file.close()
         store = Store(str(self._state_dir))
-        store.commit(Ledger(observed_until=now, allowance_s=86_400.0))
+        store.commit(Checkpoint(observed_until=now, allowance_s=86_400.0))
         store.compress_finished_months(now)
 
 
@@ -100,16 +101,16 @@ def write_busy_server(state_dir, span_s, now, each=1, gauged=(0, 0)):
             peak = stay.peak_bytes // MIB
             uses.append((stay.id, 0, 60, peak - luck.randrange(200), peak, 0))
             for row in rows[slot % 8 : slot % 8 + 1]:
-                row[gauges.TOTAL_MIB] += peak
-                row[gauges.STAYS].append(stay.id)
-                row[gauges.PEAKS].append(peak)
+                row[gauge_files.TOTAL_MIB] += peak
+                row[gauge_files.STAYS].append(stay.id)
+                row[gauge_files.PEAKS].append(peak)
             if luck.random() < 1 / 240 or moment == minutes[-1]:
                 stay.seen = moment + 60
                 files.write(EVENTS, end_event(running.pop(slot), stay.seen))
         files.write(USAGE, blank | {"t": moment} | meter.as_columns(uses))
         if rows:
             head = {"v": 1, "ev": "gauges", "t": moment + 0.123, "interval_s": 5, "boot": BOOT, "booted": 1.7e9}
-            files.write(gauges.FOLDER, head | {"driver": "4242", "rows": rows, "incidents": []})
+            files.write(gauge_files.FOLDER, head | {"driver": "4242", "rows": rows, "incidents": []})
     files.finish(now)
     if gauged[1]:
         create_spool(str(state_dir))

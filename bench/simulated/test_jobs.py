@@ -1,7 +1,7 @@
 import time
 
 from bench import histories, measuring
-from gpuwho.history import gauges
+from gpuwho.history.store import gauge_files
 
 WEEK_S = 7 * 86_400
 PARSE = """
@@ -15,10 +15,10 @@ def test_a_week_in_a_year(server, bare, benchmark, figure):
     now = time.time() // 86_400 * 86_400
     begin = now - 200 * 86_400
     histories.write_busy_server(server.state_dir, 365 * 86_400, now, gauged=(begin, begin + WEEK_S))
-    week = [path for _, path in gauges.list_days(str(server.state_dir))]
+    week = [path for _, path in gauge_files.list_days(str(server.state_dir))]
     # The other days are only listed.
     for day in range(365):
-        target = server.state_dir / f"{gauges.file_name(now - day * 86_400)}.gz"
+        target = server.state_dir / f"{gauge_files.file_name(now - day * 86_400)}.gz"
         if not target.exists():
             target.write_bytes(b"")
     assert server.json("job", "show", "week")["observed"] == 1

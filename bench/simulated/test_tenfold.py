@@ -3,9 +3,9 @@
 import time
 
 from bench import histories, measuring
-from gpuwho.history.jobs.marks import Card, Mark, Marks, Window
-from gpuwho.live.clock import Clock
-from gpuwho.queue import diary
+from gpuwho.history.windows.window_files import Card, Mark, Marks, Window
+from gpuwho.procs.clock import Clock
+from gpuwho.queue import job_log
 
 COMMANDS = (
     *("--json", "wait -g 8", "prompt", "collect", "doctor --json", "metrics", "status", "stats --days 30"),
@@ -24,7 +24,7 @@ def grow(server, queue, scale):
     while len(queue._jobs) < 20 * scale:
         queue.waiting("-g", 0)
     hold = {"ev": "hold", "label": "x", "gpus": ["GPU-0"], "wait_s": 1}
-    diary.append(str(state_dir), [hold | {"t": now - n, "begin": now - n - 1} for n in range(3000 * scale, 0, -1)])
+    job_log.append(str(state_dir), [hold | {"t": now - n, "begin": now - n - 1} for n in range(3000 * scale, 0, -1)])
     marks, mark = Marks(str(state_dir), print), Mark(Clock(now - 60, 0, None, None), {})
     for number in range(1000 * scale):
         marks._write(f"2026-01.0.{number}", Window(f"old-{number}", 0, [Card("GPU-0", 0, "")], mark, mark))

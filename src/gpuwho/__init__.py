@@ -25,17 +25,17 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gpuwho.errors import DriverError, DriverTimeout, GpuwhoError, InputError, WaitTimeout
-    from gpuwho.history.jobs.api import JobWindow, job
+    from gpuwho.history.windows.api import JobWindow, job
     from gpuwho.live.api import snapshot, wait
     from gpuwho.live.model import Gpu, Lease, Process, Snapshot
-    from gpuwho.queue.turning import turn
+    from gpuwho.queue.turn import turn
 else:
     # Each name is imported on first use, because every command pays for what this file imports.
     _HOMES = {
         "gpuwho.errors": ("DriverError", "DriverTimeout", "GpuwhoError", "InputError", "WaitTimeout"),
         "gpuwho.live.model": ("Gpu", "Lease", "Process", "Snapshot"),
-        "gpuwho.queue.turning": ("turn",),
-        "gpuwho.history.jobs.api": ("JobWindow", "job"),
+        "gpuwho.queue.turn": ("turn",),
+        "gpuwho.history.windows.api": ("JobWindow", "job"),
         "gpuwho.live.api": ("snapshot", "wait"),
     }
 

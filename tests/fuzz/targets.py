@@ -6,33 +6,33 @@ import math
 import os
 from pathlib import Path
 
-from gpuwho import records
+from gpuwho import kvlines
+from gpuwho.billing import sources
+from gpuwho.billing.bill import Accounts
+from gpuwho.billing.rates import Prices
 from gpuwho.cli import job_text, report_formats
 from gpuwho.cli.terminal import Style
-from gpuwho.estate import sources
-from gpuwho.estate.bill import Accounts
-from gpuwho.estate.prices import Prices
-from gpuwho.history import periods
-from gpuwho.history.groups import GROUPINGS
-from gpuwho.history.jobs.marks import Mark, Marks
-from gpuwho.history.jobs.summary import summarise_process, summarise_window
-from gpuwho.history.ledger import serialise
-from gpuwho.history.observation import CardView, Observation
-from gpuwho.history.recovery import recover
-from gpuwho.history.report import Query, Stretch, build_report
-from gpuwho.history.tracker import Tick
-from gpuwho.history.when import format_moment
+from gpuwho.history.collect.observation import CardView, Observation
+from gpuwho.history.collect.recovery import recover
+from gpuwho.history.collect.tracker import Tick
+from gpuwho.history.query import periods
+from gpuwho.history.query.dimensions import GROUPINGS
+from gpuwho.history.query.report import Query, Stretch, build_report
+from gpuwho.history.store.checkpoint import serialise
+from gpuwho.history.times import format_moment
+from gpuwho.history.windows.summary import summarise_process, summarise_window
+from gpuwho.history.windows.window_files import Mark, Marks
 from gpuwho.jsonline import encode
-from gpuwho.live import leases
-from gpuwho.live.clock import Clock
+from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.model import Process
-from gpuwho.live.owners.cgroups import parse_cgroups
-from gpuwho.live.owners.mounts import hides_pids, host_paths
-from gpuwho.live.processes import Record
-from gpuwho.live.rules import load_rules
-from gpuwho.queue import diary, stats, status
+from gpuwho.live.runtime import leases
+from gpuwho.procs.clock import Clock
+from gpuwho.procs.owners.cgroups import parse_cgroups
+from gpuwho.procs.owners.mounts import hides_pids, host_paths
+from gpuwho.procs.table import Record
+from gpuwho.queue import job_log, stats, status
 from gpuwho.queue.policy import Card
-from gpuwho.queue.scene import Scene
+from gpuwho.queue.state import QueueState
 from gpuwho.settings import Settings
 from gpuwho.settings.schema import parse
 from gpuwho.textfile import read_text
@@ -111,24 +111,24 @@ def logs(data, folder):
     with sources.opened([state_dir], NOW, quietly) as servers:
         bill = Accounts(servers, (0, int(NOW)), Prices(Settings())).bill(0, int(NOW))
     assert is_valid_json(bill.to_document())
-    ledger = recover(state_dir, quietly)
-    Tick(ledger, Observation(NOW, "boot", 5.0, 150.0, True, [CardView(0, "GPU-0"), CardView(1, "GPU-1")]))
-    serialise(ledger)
+    checkpoint = recover(state_dir, quietly)
+    Tick(checkpoint, Observation(NOW, "boot", 5.0, 150.0, True, [CardView(0, "GPU-0"), CardView(1, "GPU-1")]))
+    serialise(checkpoint)
     found = summarise_process(state_dir, 29_533, [], present, quietly)
     assert is_valid_json(found)
     assert job_text.summary(found, True, style).replace("\n", "").isprintable()
 
 
 def tickets(data, folder):
-    scene = Scene()
+    state = QueueState()
     if job := leases.read_job(put(folder / "a1", data), "a1"):
-        (scene.holders if job.state in ("held", "claimed") else scene.waiters).append(job)
-    scene.cards = [Card(0, "GPU-0", 2, 80 << 30, 40 << 30)]
-    verdicts, scene.cards = scene.verdicts(600), []
+        (state.holders if job.state in ("held", "claimed") else state.waiters).append(job)
+    state.cards = [Card(0, "GPU-0", 2, 80 << 30, 40 << 30)]
+    verdicts, state.cards = state.verdicts(600), []
     put(folder / "spool/queue-2026-09.0.log", data)
-    lines = list(diary.read_since(str(folder), NOW - 40 * 86_400))
-    holds = diary.holds_in(lines)
-    assert is_valid_json(status.describe(scene, verdicts, holds, NOW))
+    lines = list(job_log.read_since(str(folder), NOW - 40 * 86_400))
+    holds = job_log.holds_in(lines)
+    assert is_valid_json(status.describe(state, verdicts, holds, NOW))
     assert is_valid_json(
         [stats.notable_jobs(lines), stats.pace_rows(lines), stats.day_rows(holds, NOW - 40 * 86_400, NOW)]
     )
@@ -169,7 +169,7 @@ def seeds(name):
         "times": [b"2026-03-01 14:30:05+03:00|now", b"7d", b"@1790000000", b"2026-03", b"9999-12-31T23:59Z"],
         "logs": [_history(sample) + server for sample in ("0.1.2", "1", "jobs-1")],
         "tickets": [
-            *(records.encode(job.changed(state=state).to_fields()) for state in ("waiting", "held", "lent")),
+            *(kvlines.encode(job.changed(state=state).to_fields()) for state in ("waiting", "held", "lent")),
             *(path.read_bytes() for path in TESTS.glob("queue/formats/*/*")),
         ],
         "marks": [path.read_bytes() for path in SAMPLES.glob("*/marks/*")],

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from gpuwho import files
-from gpuwho.history.recovery import recover
-from gpuwho.history.store import Store
-from gpuwho.history.tracker import Tick
+from gpuwho.history.collect.recovery import recover
+from gpuwho.history.collect.tracker import Tick
+from gpuwho.history.store.writer import Store
 from tests.support.ticking import Machine, card, sighting
 
 MONTH_END = 1_790_812_800
@@ -78,9 +78,9 @@ class World:
         self.write_fault = True if self.chance(0.1) else None
 
     def tear(self):
-        ledger, _ = self.collector
-        for name in [name for name, lines in ledger.last_lines.items() if lines][-1:]:
-            os.truncate(self.folder / name, ledger.sizes[name] - self.luck.randint(1, 30))
+        checkpoint, _ = self.collector
+        for name in [name for name, lines in checkpoint.last_lines.items() if lines][-1:]:
+            os.truncate(self.folder / name, checkpoint.sizes[name] - self.luck.randint(1, 30))
         self.tick()
 
     def tick(self, calm=True):
@@ -88,7 +88,7 @@ class World:
             self.disk_full, self.write_fault = False, None
         if not self.collector:
             self.collector, self.unsaved = (recover(str(self.folder), lambda _: None), Store(str(self.folder))), []
-        ledger, store = self.collector
+        checkpoint, store = self.collector
         after_s = self.luck.choice([0.3, 5, 5, 60, 61, 400])
         self.true_time += after_s
         away, lost = not calm and self.chance(0.05), None if calm or self.chance(0.9) else self.luck.randrange(2)
@@ -101,13 +101,13 @@ class World:
             )
             for index in range(2)
         ]
-        tick = Tick(ledger, self.machine.observe(*cards, after_s=after_s, trouble="away" if away else None))
+        tick = Tick(checkpoint, self.machine.observe(*cards, after_s=after_s, trouble="away" if away else None))
         for job in visible:
             job.sightings.append(self.true_time)
         self.unsaved += [(job, self.true_time) for job in visible] + [None]
         store.add(tick.events, tick.usage)
         try:
-            store.commit(ledger)
+            store.commit(checkpoint)
         except Killed:
             self.collector = None
         except OSError:

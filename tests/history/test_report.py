@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gpuwho.history.groups import command_name
+from gpuwho.history.query.dimensions import command_name
 from tests.support.logs import DAY, HOUR, T0, append, end, job, start, write_state
 
 OCTOBER = 1_790_812_800

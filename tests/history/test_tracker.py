@@ -1,6 +1,6 @@
 import pytest
 
-from gpuwho.history.observation import AccountingRecord
+from gpuwho.history.collect.observation import AccountingRecord
 from tests.support import logs
 from tests.support.logs import T0
 from tests.support.server import GIB

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from gpuwho import InputError
-from gpuwho.history.when import parse_when
+from gpuwho.history.times import parse_when
 
 NOW = 1_790_000_000
 NOON_UTC = 1_772_366_400  # 2026-03-01

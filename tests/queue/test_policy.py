@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuwho.live.leases import CLASSES, Job
+from gpuwho.live.runtime.leases import CLASSES, Job
 from gpuwho.queue.policy import Card, decide, in_order
 
 NOW, AGING_S = 1e6, 600

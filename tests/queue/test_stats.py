@@ -2,7 +2,7 @@ import shutil
 import time
 from pathlib import Path
 
-from gpuwho.queue import diary
+from gpuwho.queue import job_log
 
 HOUR = 3600
 UUID = "GPU-51300000-0000-4000-8000-000000000000"
@@ -11,7 +11,7 @@ UUID = "GPU-51300000-0000-4000-8000-000000000000"
 def write_holds(server, *holds):
     (server.state_dir / "spool").mkdir(parents=True)
     keys = "label", "begin", "t", "wait_s", "gpus"
-    diary.append(str(server.state_dir), [{"ev": "hold"} | dict(zip(keys, hold, strict=True)) for hold in holds])
+    job_log.append(str(server.state_dir), [{"ev": "hold"} | dict(zip(keys, hold, strict=True)) for hold in holds])
 
 
 def test_a_row_a_day_with_holds_split_at_midnight(server):

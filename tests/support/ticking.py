@@ -1,11 +1,11 @@
 """The collector's core on real files, with a made-up machine and clock."""
 
-from gpuwho.history.ledger import Who
-from gpuwho.history.observation import CardView, Observation, Sighting
-from gpuwho.history.recovery import recover
-from gpuwho.history.report import Query, Stretch, build_report
-from gpuwho.history.store import Store
-from gpuwho.history.tracker import Tick
+from gpuwho.history.collect.observation import CardView, Observation, Sighting
+from gpuwho.history.collect.recovery import recover
+from gpuwho.history.collect.tracker import Tick
+from gpuwho.history.query.report import Query, Stretch, build_report
+from gpuwho.history.store.checkpoint import Who
+from gpuwho.history.store.writer import Store
 from tests.support.logs import T0
 from tests.support.server import GIB
 
@@ -37,10 +37,10 @@ class Machine:
 
     def tick(self, *cards, **keywords):
         """What a single `collect` does. Returns the events written."""
-        ledger, store = recover(self.state_dir, self.warnings.append), Store(self.state_dir)
-        tick = Tick(ledger, self.observe(*cards, **keywords))
+        checkpoint, store = recover(self.state_dir, self.warnings.append), Store(self.state_dir)
+        tick = Tick(checkpoint, self.observe(*cards, **keywords))
         store.add(tick.events, tick.usage)
-        store.commit(ledger)
+        store.commit(checkpoint)
         return tick.events
 
     def report(self, since=0, until=None, by="user"):

@@ -1,16 +1,16 @@
 """`gpuwho report --bill`."""
 
+from gpuwho.billing import sources
+from gpuwho.billing.bill import COLUMNS, Accounts, Bill, whole_minutes
+from gpuwho.billing.rates import Prices
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.options import Options
 from gpuwho.cli.progress import Progress
 from gpuwho.cli.sourcing import source_names
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style, warn, write, write_bytes
 from gpuwho.errors import InputError
-from gpuwho.estate import sources
-from gpuwho.estate.bill import COLUMNS, Accounts, Bill, whole_minutes
-from gpuwho.estate.prices import Prices
 from gpuwho.history import Line
-from gpuwho.history.when import format_moment
+from gpuwho.history.times import format_moment
 from gpuwho.jsonline import encode
 from gpuwho.settings import load_settings
 from gpuwho.text import inert

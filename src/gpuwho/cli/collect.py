@@ -5,13 +5,13 @@ import time
 
 from gpuwho import places
 from gpuwho._native import await_signal
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.supervision import Supervisor
 from gpuwho.cli.terminal import warn, write
 from gpuwho.errors import InputError
 from gpuwho.history import Line
-from gpuwho.history.collector import Collector
+from gpuwho.history.collect.collector import Collector
 from gpuwho.jsonline import encode
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
@@ -43,7 +43,7 @@ def main(options: Options) -> int:
             _STOP_SIGNALS.add(signal.SIGHUP)
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     state_dir = options.state_dir or places.state_dir()
-    collector = Collector(state_dir, lambda: observer_for(options), options.log_max_size, warn, echo)
+    collector = Collector(state_dir, lambda: snapshotter_for(options), options.log_max_size, warn, echo)
     if options.follow:
         collector.run_resident(options.interval or 5.0, _stop_requested_within)
     else:

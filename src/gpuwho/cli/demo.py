@@ -14,10 +14,10 @@ from gpuwho.errors import InputError
 
 
 def _collect_in_background(state_dir: str) -> None:
-    from gpuwho.cli.observing import observer_for
-    from gpuwho.history.collector import Collector
+    from gpuwho.cli.observing import snapshotter_for
+    from gpuwho.history.collect.collector import Collector
 
-    collector = Collector(state_dir, lambda: observer_for(Options()), 0, warn, lambda _: None)
+    collector = Collector(state_dir, lambda: snapshotter_for(Options()), 0, warn, lambda _: None)
     threading.Thread(target=collector.run_resident, args=(1.0, threading.Event().wait), daemon=True).start()
 
 
@@ -54,9 +54,9 @@ def main(options: Options) -> int:
 
             write_history(server.state_dir, time.time())
         if inner.command in ("status", "stats"):
-            from gpuwho.demo.queueing import write_diary
+            from gpuwho.demo.queue import write_job_log
 
-            write_diary(server.state_dir, time.time())
+            write_job_log(server.state_dir, time.time())
         if inner.command == "job":
             from gpuwho.demo.jobs import write_jobs
 

@@ -1,10 +1,10 @@
 """`gpuwho doctor`."""
 
 from gpuwho import places
-from gpuwho.checkup import FAILURE, OK, WARNING, examine
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import BOLD, GREEN, RED, YELLOW, Style, write
+from gpuwho.doctor import FAILURE, OK, WARNING, examine
 from gpuwho.jsonline import encode
 
 _COLORS = {OK: GREEN, WARNING: YELLOW, FAILURE: RED}

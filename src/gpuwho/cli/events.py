@@ -10,9 +10,9 @@ from gpuwho.cli.progress import Progress
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import sleep_while_read, write
 from gpuwho.history import Line
-from gpuwho.history.groups import owner_of
-from gpuwho.history.stream import EventStream
-from gpuwho.history.when import format_moment, parse_when
+from gpuwho.history.query.dimensions import owner_of
+from gpuwho.history.query.event_stream import EventStream
+from gpuwho.history.times import format_moment, parse_when
 from gpuwho.jsonline import encode
 from gpuwho.text import inert
 from gpuwho.units import MIB, format_clock, format_size

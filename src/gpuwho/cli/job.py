@@ -4,15 +4,15 @@ import os
 import pwd
 
 from gpuwho import _native, places
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import Style, warn, write
 from gpuwho.errors import InputError
-from gpuwho.history.jobs.marks import Mark, Marks, Window, check_id
+from gpuwho.history.windows.window_files import Mark, Marks, Window, check_id
 from gpuwho.jsonline import encode
-from gpuwho.live.clock import read_clock
-from gpuwho.live.names import user_names
-from gpuwho.live.shared_folders import create_where_entitled
+from gpuwho.live.runtime.shared_folders import create_where_entitled
+from gpuwho.procs.clock import read_clock
+from gpuwho.procs.user_names import user_names
 from gpuwho.units import is_digits
 
 
@@ -44,29 +44,29 @@ def _find(marks: Marks, options: Options) -> Window:
 
 def _start(marks: Marks, options: Options) -> None:
     _native.ask_ahead()
-    from gpuwho.history.jobs import marking
+    from gpuwho.history.windows import start_stop
 
     job_id, uid = check_id(options.job_id), _uid(options)
     create_where_entitled(options.state_dir)
-    marking.start(marks, observer_for(options), job_id, options.cards or (), warn, uid)
+    start_stop.start(marks, snapshotter_for(options), job_id, options.cards or (), warn, uid)
 
 
 def _stop(marks: Marks, options: Options) -> None:
     _native.ask_ahead()
-    from gpuwho.history.jobs import marking
+    from gpuwho.history.windows import start_stop
 
-    marking.stop(marks, observer_for(options), _find(marks, options), warn)
+    start_stop.stop(marks, snapshotter_for(options), _find(marks, options), warn)
 
 
 def _show(marks: Marks, options: Options) -> None:
     from gpuwho.cli import job_text
     from gpuwho.cli.progress import Progress
-    from gpuwho.history.jobs.summary import summarise_process, summarise_window
+    from gpuwho.history.windows.summary import summarise_process, summarise_window
 
     def mark_now(uuids: set[str]) -> Mark:
-        from gpuwho.history.jobs import marking
+        from gpuwho.history.windows import start_stop
 
-        return marking.mark_now(observer_for(options), uuids, warn)
+        return start_stop.mark_now(snapshotter_for(options), uuids, warn)
 
     state_dir, warn_once = options.state_dir or places.state_dir(), Progress().warn
     if options.pid is not None and options.owner is not None:
@@ -84,7 +84,7 @@ def _show(marks: Marks, options: Options) -> None:
 
 def _list(marks: Marks, options: Options) -> None:
     from gpuwho.cli import job_text
-    from gpuwho.history.jobs.summary import describe_window
+    from gpuwho.history.windows.summary import describe_window
 
     windows = marks.windows(None if os.geteuid() == 0 and options.owner is None else _uid(options))
     names, clock = user_names({window.uid for window in windows}), read_clock(places.proc_root())

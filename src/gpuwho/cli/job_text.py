@@ -3,8 +3,8 @@
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
 from gpuwho.history import Line
-from gpuwho.history.jobs.findings import SLOWDOWN_WORDS
-from gpuwho.history.when import format_moment
+from gpuwho.history.times import format_moment
+from gpuwho.history.windows.findings import SLOWDOWN_WORDS
 from gpuwho.live.model import short_name
 from gpuwho.text import inert
 from gpuwho.units import MIB, format_clock, format_size, format_span

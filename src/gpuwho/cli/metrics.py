@@ -3,16 +3,16 @@
 import os
 
 from gpuwho import places
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.output import deliver
-from gpuwho.estate import extra
+from gpuwho.extras import extra
 
 
 def measure(options: Options) -> bytes:
     with extra("web"):
-        from gpuwho.estate.metrics import exposition
-    return exposition(observer_for(options), options.state_dir or places.state_dir())
+        from gpuwho.web.metrics import exposition
+    return exposition(snapshotter_for(options), options.state_dir or places.state_dir())
 
 
 def main(options: Options) -> int:

@@ -85,7 +85,7 @@ _SWITCHES = {"--json": "json", "--no-color": "no_color", "--no-ignore": "no_igno
 
 def _parse_run(flags: list[str], command: list[str]) -> Options | None:
     """Hundreds of these may be waiting at once, and argparse would add a fifth to the memory of each."""
-    from gpuwho.live.leases import CLASSES
+    from gpuwho.live.runtime.leases import CLASSES
     from gpuwho.units import is_digits, parse_seconds, parse_size
 
     options = Options()

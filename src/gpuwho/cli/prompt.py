@@ -3,7 +3,7 @@
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import write
 from gpuwho.errors import GpuwhoError, InputError
-from gpuwho.live.published import FIELDS, read_summary, summarise
+from gpuwho.live.runtime.published import FIELDS, read_summary, summarise
 
 # Someone is waiting to type.
 _PATIENCE_S = 1.0
@@ -31,9 +31,9 @@ def _own_summary(options: Options) -> dict[str, str]:
     from gpuwho._native import ask_ahead
 
     ask_ahead()
-    from gpuwho.cli.observing import observer_for
+    from gpuwho.cli.observing import snapshotter_for
 
-    return summarise(observer_for(options).snapshot(timeout_s=_PATIENCE_S))
+    return summarise(snapshotter_for(options).snapshot(timeout_s=_PATIENCE_S))
 
 
 def main(options: Options) -> int:

@@ -1,7 +1,7 @@
 """Shell functions that read the collector's published line with builtins alone."""
 
 from gpuwho import places
-from gpuwho.live.published import FIELDS, SUMMARY_NAME, SUMMARY_VERSION
+from gpuwho.live.runtime.published import FIELDS, SUMMARY_NAME, SUMMARY_VERSION
 
 _NAMES = " ".join(FIELDS)
 _VALUES = "".join(f"${name}" for name in FIELDS)

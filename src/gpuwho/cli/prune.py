@@ -9,11 +9,11 @@ from gpuwho.cli.options import Options
 from gpuwho.cli.progress import Progress
 from gpuwho.cli.terminal import write, write_stderr
 from gpuwho.errors import InputError
-from gpuwho.history import gauges, pruning
-from gpuwho.history.months import EVENTS, USAGE, MonthFile, list_prunable
-from gpuwho.history.usage import by_month
-from gpuwho.history.when import parse_age, parse_when
-from gpuwho.live.shared_folders import MARKS, SPOOL
+from gpuwho.history.store import gauge_files, prune
+from gpuwho.history.store.months import EVENTS, USAGE, MonthFile, list_prunable
+from gpuwho.history.store.usage_files import by_month
+from gpuwho.history.times import parse_age, parse_when
+from gpuwho.live.runtime.shared_folders import MARKS, SPOOL
 from gpuwho.units import format_file_size
 
 
@@ -25,15 +25,15 @@ def _choose(options: Options, state_dir: str, now: float) -> list[MonthFile]:
                 f"--older-than {options.older_than} is less than a day (m is minutes); for six months, write --keep 6"
             )
         cutoff = parse_when(options.older_than, now)
-        return pruning.older_than(list_prunable(state_dir), cutoff, now)
+        return prune.older_than(list_prunable(state_dir), cutoff, now)
     if options.keep is not None:
-        return pruning.all_but_newest(list_prunable(state_dir), options.keep, now)
+        return prune.all_but_newest(list_prunable(state_dir), options.keep, now)
     return list_prunable(state_dir)
 
 
 def _names(files: list[MonthFile]) -> str:
     names = [os.path.basename(file.path) for file in files if file.kind in (EVENTS, USAGE)]
-    kinds = {gauges.FOLDER: "of gauges", SPOOL: "in the spool", MARKS: "of job windows"}
+    kinds = {gauge_files.FOLDER: "of gauges", SPOOL: "in the spool", MARKS: "of job windows"}
     counts = {what: sum(file.kind == kind for file in files) for kind, what in kinds.items()}
     return " ".join(names + [f"({count} {what})" for what, count in counts.items() if count])
 
@@ -61,7 +61,7 @@ def main(options: Options) -> int:
     if options.dry_run:
         write(f"would delete {amount}\n")
     elif options.yes or _confirmed(f"Delete {amount}?"):
-        pruning.delete_months(state_dir, {month for month, _ in months}, options.reach == "all", Progress().warn)
+        prune.delete_months(state_dir, {month for month, _ in months}, options.reach == "all", Progress().warn)
         write(f"deleted {amount}\n")
     else:
         write("nothing deleted\n")

@@ -8,10 +8,11 @@ from gpuwho.cli.progress import Progress
 from gpuwho.cli.sourcing import source_names
 from gpuwho.cli.terminal import Style, warn, write, write_bytes
 from gpuwho.errors import InputError
-from gpuwho.estate import is_url
-from gpuwho.history import Warn, periods
-from gpuwho.history.months import log_size, oversize_warning
-from gpuwho.history.report import Query, Stretch, build_report
+from gpuwho.extras import is_url
+from gpuwho.history import Warn
+from gpuwho.history.query import periods
+from gpuwho.history.query.report import Query, Stretch, build_report
+from gpuwho.history.store.months import log_size, oversize_warning
 
 
 def _stretches(names: list[str], query: Query, now: float, warn_once: Warn) -> list[Stretch]:
@@ -19,7 +20,7 @@ def _stretches(names: list[str], query: Query, now: float, warn_once: Warn) -> l
         raise InputError("a database holds minutes of use, not jobs: add --bill")
     if len(names) == 1:
         return [Stretch(names[0], query.since, query.until)]
-    from gpuwho.estate import sources
+    from gpuwho.billing import sources
 
     with sources.opened(names, now, warn_once) as servers:
         parts = [part for server in servers for part in server.parts]

@@ -4,10 +4,10 @@ from gpuwho import csvtext
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style
 from gpuwho.history import Line
-from gpuwho.history.gaps import describe_gaps
-from gpuwho.history.groups import GROUPINGS
-from gpuwho.history.report import FIGURES, Report
-from gpuwho.history.when import format_moment
+from gpuwho.history.query.dimensions import GROUPINGS
+from gpuwho.history.query.gaps import describe_gaps
+from gpuwho.history.query.report import FIGURES, Report
+from gpuwho.history.times import format_moment
 from gpuwho.jsonline import encode
 from gpuwho.text import inert, width
 from gpuwho.units import MIB, format_size

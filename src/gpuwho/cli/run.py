@@ -3,18 +3,18 @@
 import posix
 
 from gpuwho import _native, places
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import warn
 from gpuwho.errors import DriverTimeout, GpuwhoError, InputError, WaitTimeout
-from gpuwho.live import shared_folders
-from gpuwho.live.leases import COMMAND_LIMIT, LABEL_LIMIT, Job
-from gpuwho.live.names import user_names
-from gpuwho.live.observer import check_indices
-from gpuwho.live.privacy import keeps_arguments, program_name
+from gpuwho.live.runtime import shared_folders
+from gpuwho.live.runtime.leases import COMMAND_LIMIT, LABEL_LIMIT, Job
+from gpuwho.live.snapshot import check_indices
+from gpuwho.procs.privacy import keeps_arguments, program_name
+from gpuwho.procs.user_names import user_names
 from gpuwho.queue.policy import impossibility
-from gpuwho.queue.running import OWN_ERROR, STOPPED, Limits, Run
-from gpuwho.queue.scene import Scene, Surveyor
+from gpuwho.queue.state import QueueReader, QueueState
+from gpuwho.queue.wrapper.run import OWN_ERROR, STOPPED, Limits, Run
 from gpuwho.settings import Settings
 
 
@@ -44,25 +44,25 @@ def _limits(options: Options, settings: Settings) -> Limits:
     return limits
 
 
-def _job(options: Options, command: list[str], surveyor: Surveyor) -> Job:
-    scene = Scene()
-    is_hurried = 0 < (options.timeout or 0) < surveyor.observer.patience_s()
-    surveyor.read_cards(scene, max(options.timeout or 0, 0.5) if is_hurried else None)
-    if is_hurried and isinstance(scene.driver_error, DriverTimeout):
-        raise WaitTimeout(f"timed out after {options.timeout:g} s: {scene.driver_error}")
-    if scene.driver_error:
-        raise scene.driver_error
+def _job(options: Options, command: list[str], reader: QueueReader) -> Job:
+    state = QueueState()
+    is_hurried = 0 < (options.timeout or 0) < reader.snapshotter.patience_s()
+    reader.read_cards(state, max(options.timeout or 0, 0.5) if is_hurried else None)
+    if is_hurried and isinstance(state.driver_error, DriverTimeout):
+        raise WaitTimeout(f"timed out after {options.timeout:g} s: {state.driver_error}")
+    if state.driver_error:
+        raise state.driver_error
     job = Job()
     job.id, job.uid, job.job_class = posix.urandom(4).hex(), posix.geteuid(), options.job_class
     job.label = user_names({job.uid})[job.uid][:LABEL_LIMIT] if options.label is None else options.label
     if not (0 < len(job.label) <= LABEL_LIMIT and job.label.isprintable() and job.label.strip()):
         raise InputError(f"--as needs printable text of 1 to {LABEL_LIMIT} characters, not {job.label!r:.80}")
     job.cmd = " ".join(command)[:COMMAND_LIMIT]
-    if not keeps_arguments(surveyor.settings, surveyor.observer.proc_root):
+    if not keeps_arguments(reader.settings, reader.snapshotter.proc_root):
         job.cmd = program_name(job.cmd)
-    named = [scene.cards[index] for index in check_indices(options.gpu or (), len(scene.cards))]
+    named = [state.cards[index] for index in check_indices(options.gpu or (), len(state.cards))]
     for card in named:
-        if not scene.gpus[card.index].uuid:
+        if not state.gpus[card.index].uuid:
             raise GpuwhoError(f"GPU {card.index} is unknown: {card.trouble}")
     job.among, job.count, job.vram = (
         tuple([card.uuid for card in named]),
@@ -71,7 +71,7 @@ def _job(options: Options, command: list[str], surveyor: Surveyor) -> Job:
     )
     job.pid = posix.getpid()
     job.ticks = _native.read_start_ticks(b"/proc", [posix.getpid()])[0] or 0
-    if reason := impossibility(job, scene.cards):
+    if reason := impossibility(job, state.cards):
         raise InputError(f"this job can never fit: {reason}")
     return job
 
@@ -80,17 +80,17 @@ def main(options: Options) -> int:
     try:
         if not options.words:
             raise InputError("run needs a command: gpuwho run [flags] -- COMMAND...")
-        surveyor = Surveyor(observer_for(options))
-        state_dir, limits = prepare_folders(options), _limits(options, surveyor.settings)
-        job = _job(options, options.words, surveyor)
+        reader = QueueReader(snapshotter_for(options))
+        state_dir, limits = prepare_folders(options), _limits(options, reader.settings)
+        job = _job(options, options.words, reader)
         job.budget_s = limits.budget_s
-        run = Run(surveyor, job, limits, state_dir, warn)
+        run = Run(reader, job, limits, state_dir, warn)
         if options.job_id is None:
             exit_code = run.execute(options.words, options.timeout)
         else:
             from gpuwho.cli.run_window import RunWindow
 
-            window = RunWindow(state_dir, options.job_id, surveyor.observer)
+            window = RunWindow(state_dir, options.job_id, reader.snapshotter)
             exit_code = run.execute(options.words, options.timeout, window.open, window.close)
             window.print_summary()
         run.die_if_interrupted()

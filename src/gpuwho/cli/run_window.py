@@ -5,27 +5,29 @@ import os
 from gpuwho.cli import job_text
 from gpuwho.cli.terminal import Style, warn, write_stderr
 from gpuwho.errors import GpuwhoError
-from gpuwho.history.jobs import marking
-from gpuwho.history.jobs.marks import Marks, Window
-from gpuwho.history.jobs.summary import summarise_window
-from gpuwho.live.observer import Observer
+from gpuwho.history.windows import start_stop
+from gpuwho.history.windows.summary import summarise_window
+from gpuwho.history.windows.window_files import Marks, Window
+from gpuwho.live.snapshot import Snapshotter
 
 
 class RunWindow:
-    def __init__(self, state_dir: str, job_id: str, observer: Observer) -> None:
+    def __init__(self, state_dir: str, job_id: str, snapshotter: Snapshotter) -> None:
         """Refuses a bad id at once, rather than after a long wait."""
-        self._state_dir, self._job_id, self._observer = state_dir, job_id, observer
+        self._state_dir, self._job_id, self._snapshotter = state_dir, job_id, snapshotter
         self._marks = Marks(state_dir, warn)
         self._window: Window | None = None
-        marking.check_unused(self._marks, job_id, os.geteuid())
+        start_stop.check_unused(self._marks, job_id, os.geteuid())
         self._marks.check_writable()
 
     def open(self, uuids: tuple[str, ...]) -> None:
-        self._window = marking.start(self._marks, self._observer, self._job_id, uuids, warn, new_processes_only=True)
+        self._window = start_stop.start(
+            self._marks, self._snapshotter, self._job_id, uuids, warn, new_processes_only=True
+        )
 
     def close(self) -> None:
         if self._window:
-            self._window = marking.stop_if_open(self._marks, self._observer, self._window, warn)
+            self._window = start_stop.stop_if_open(self._marks, self._snapshotter, self._window, warn)
 
     def print_summary(self) -> None:
         """On stderr, as stdout is the command's. So is the exit code, whatever goes wrong here."""

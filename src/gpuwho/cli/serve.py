@@ -11,7 +11,7 @@ from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.sourcing import source_names
 from gpuwho.cli.terminal import warn
 from gpuwho.errors import GpuwhoError, InputError
-from gpuwho.estate import extra
+from gpuwho.extras import extra
 from gpuwho.textfile import read_secret
 
 _SHORTEST_TOKEN = 16
@@ -52,7 +52,7 @@ def main(options: Options) -> int:
         import prometheus_client  # noqa: F401
         from waitress.server import create_server
 
-        from gpuwho.estate.serving import Application, Door
+        from gpuwho.web.app import Application, Door
 
     token = _token(options)
     listener, is_local = _listen(options.host, options.port, bool(token))

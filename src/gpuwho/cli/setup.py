@@ -3,12 +3,12 @@
 import os
 
 from gpuwho import _native
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import warn, write
-from gpuwho.live import binding
-from gpuwho.live.accounting import Mode, read_mode
-from gpuwho.live.driver import describe_code
+from gpuwho.devices.nvidia import session
+from gpuwho.devices.nvidia.accounting import Mode, read_mode
+from gpuwho.devices.nvidia.errors import describe_code
 
 _WHAT_TO_INSTALL = """
 Accounting mode is lost at every reboot. To restore it at boot, and to record history, install the units (the
@@ -30,9 +30,9 @@ def _describe(index: int, mode: Mode) -> str:
 
 
 def main(options: Options) -> int:
-    observer = observer_for(options)
-    indices = [gpu.index for gpu in observer.snapshot().gpus]
-    modes = binding.within(observer.patience_s(), lambda: [read_mode(index, not options.check) for index in indices])
+    snapshotter = snapshotter_for(options)
+    indices = [gpu.index for gpu in snapshotter.snapshot().gpus]
+    modes = session.within(snapshotter.patience_s(), lambda: [read_mode(index, not options.check) for index in indices])
 
     failed = [] if options.check else [index for index in indices if not modes[index].enabled]
     if not options.quiet:

@@ -1,12 +1,12 @@
 """`gpuwho` with no command."""
 
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import Style, write
 
 
 def main(options: Options) -> int:
-    observer = observer_for(options)
+    snapshotter = snapshotter_for(options)
     # Imported before the snapshot, while the driver is still starting.
     if options.json:
         from gpuwho.jsonline import encode
@@ -14,10 +14,10 @@ def main(options: Options) -> int:
         from gpuwho.cli.snapshot_text import render
 
     def look() -> list[str]:
-        snapshot = observer.snapshot(options.gpu)
+        snapshot = snapshotter.snapshot(options.gpu)
         if options.json:
             return [encode(snapshot.to_dict())]
-        return render(snapshot, Style(options.no_color), observer.settings.unattributed_limit_bytes)
+        return render(snapshot, Style(options.no_color), snapshotter.settings.unattributed_limit_bytes)
 
     if options.watch:
         from gpuwho.cli.watch import watch

@@ -6,10 +6,10 @@ from gpuwho import places
 from gpuwho.cli.columns import Cell, lay_out
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import BOLD, Style, write
-from gpuwho.history.when import format_moment
+from gpuwho.history.times import format_moment
 from gpuwho.jsonline import encode
-from gpuwho.live.leases import read_leases
-from gpuwho.queue import diary, stats
+from gpuwho.live.runtime.leases import read_leases
+from gpuwho.queue import job_log, stats
 from gpuwho.queue.stats import Row
 from gpuwho.units import format_span
 
@@ -72,14 +72,14 @@ def main(options: Options) -> int:
     now = time.time()
     since = stats.window_start(options.days, now)
     # Read before the leases, so that a job that ends in between is missed rather than counted twice.
-    lines = list(diary.read_since(options.state_dir or places.state_dir(), since))
+    lines = list(job_log.read_since(options.state_dir or places.state_dir(), since))
     found: Row = {"from": int(since), "to": int(now)}
     if options.pace:
         found["labels"] = stats.pace_rows(lines)
     else:
-        running = [diary.Hold.of_holder(job, now) for job in read_leases(places.runtime_dir()) if job.state == "held"]
+        running = [job_log.Hold.of_holder(job, now) for job in read_leases(places.runtime_dir()) if job.state == "held"]
         found["stopped"], found["benches"] = stats.notable_jobs(lines)
-        found["days"] = stats.day_rows(diary.holds_in(lines) + running, since, now)
+        found["days"] = stats.day_rows(job_log.holds_in(lines) + running, since, now)
     if options.json:
         write(encode(found) + "\n")
         return 0

@@ -6,11 +6,11 @@ import time
 
 from gpuwho import places
 from gpuwho.cli.columns import Cell, lay_out
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Style, warn, write
-from gpuwho.queue import bells, diary
-from gpuwho.queue.scene import OFFER_LIFE_S, Scene, Surveyor
+from gpuwho.queue import job_log, wakeup
+from gpuwho.queue.state import OFFER_LIFE_S, QueueReader, QueueState
 from gpuwho.queue.status import RECENT_S, describe
 from gpuwho.text import cut, inert
 from gpuwho.units import format_clock, format_size, format_span
@@ -75,30 +75,30 @@ def _as_text(status: Row, style: Style) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _look(surveyor: Surveyor) -> Scene:
-    scene = surveyor.read_queue()
-    for job in list(scene.waiters):
-        unanswered_s = bells.unanswered_for(surveyor.runtime_dir, job)
+def _look(reader: QueueReader) -> QueueState:
+    state = reader.read_queue()
+    for job in list(state.waiters):
+        unanswered_s = wakeup.unanswered_for(reader.runtime_dir, job)
         if unanswered_s is None:
-            scene.waiters.remove(job)
+            state.waiters.remove(job)
         elif unanswered_s >= OFFER_LIFE_S:
-            scene.passed_over.add(job.id)
-    surveyor.read_cards(scene, min(surveyor.observer.patience_s(), _PATIENCE_S))
-    return scene
+            state.passed_over.add(job.id)
+    reader.read_cards(state, min(reader.snapshotter.patience_s(), _PATIENCE_S))
+    return state
 
 
 def main(options: Options) -> int:
-    surveyor, now = Surveyor(observer_for(options)), time.time()
+    reader, now = QueueReader(snapshotter_for(options)), time.time()
     if options.simulated:
-        from gpuwho.demo.queueing import staged_scene
+        from gpuwho.demo.queue import staged_state
 
-        scene = staged_scene(surveyor, now)
+        state = staged_state(reader, now)
     else:
-        scene = _look(surveyor)
-    if scene.driver_error:
-        warn(str(scene.driver_error))
-    holds = diary.holds_in(list(diary.read_since(options.state_dir or places.state_dir(), now - RECENT_S)))
-    status = describe(scene, scene.verdicts(surveyor.settings.queue_aging_s), holds, now)
+        state = _look(reader)
+    if state.driver_error:
+        warn(str(state.driver_error))
+    holds = job_log.holds_in(list(job_log.read_since(options.state_dir or places.state_dir(), now - RECENT_S)))
+    status = describe(state, state.verdicts(reader.settings.queue_aging_s), holds, now)
     if options.json:
         from gpuwho.jsonline import encode
 

@@ -1,7 +1,7 @@
 """`gpuwho turn`."""
 
 from gpuwho.cli.options import Options
-from gpuwho.queue.turning import turn
+from gpuwho.queue.turn import turn
 
 
 def main(options: Options) -> int:

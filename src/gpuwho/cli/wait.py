@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from gpuwho.cli.observing import observer_for
+from gpuwho.cli.observing import snapshotter_for
 from gpuwho.cli.options import Options
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import warn, write
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.model import Gpu, short_name
-from gpuwho.live.waiting import Wish, wait_until_free
+from gpuwho.live.wait import Wish, wait_until_free
 from gpuwho.text import inert
 from gpuwho.units import format_size
 
@@ -39,7 +39,7 @@ def main(options: Options) -> int:
     stop_like_interrupt()
     destinations = _destinations(options)
     wish = Wish(options.gpu, options.any, options.mem_free)
-    free = wait_until_free(observer_for(options), wish, options.interval or 1.0, options.timeout, warn)
+    free = wait_until_free(snapshotter_for(options), wish, options.interval or 1.0, options.timeout, warn)
 
     host = "simulated-server" if options.simulated else os.uname().nodename
     message = inert(_message(free, options.any, host))

@@ -5,14 +5,14 @@ import random
 from typing import NamedTuple
 
 from gpuwho.demo import cast
-from gpuwho.history.events import end_event, start_event
-from gpuwho.history.gauging import Recorder, Sample
-from gpuwho.history.jobs.marks import Card, Mark, Marks, Window
-from gpuwho.history.ledger import Ledger, Stay, Who
-from gpuwho.history.store import Store, create_folders
-from gpuwho.live.clock import Clock
-from gpuwho.live.readings import COUNTERS, Reading
-from gpuwho.live.shared_folders import create_spool
+from gpuwho.devices.readings import COUNTERS, Reading
+from gpuwho.history.collect.events import end_event, start_event
+from gpuwho.history.collect.gauge_rows import Recorder, Sample
+from gpuwho.history.store.checkpoint import Checkpoint, Stay, Who
+from gpuwho.history.store.writer import Store, create_folders
+from gpuwho.history.windows.window_files import Card, Mark, Marks, Window
+from gpuwho.live.runtime.shared_folders import create_spool
+from gpuwho.procs.clock import Clock
 from gpuwho.units import MIB
 
 _INTERVAL_S = 20
@@ -91,4 +91,4 @@ def write_jobs(state_dir: str, now: float) -> None:
     store, luck = Store(state_dir), random.Random(1)
     for story in _STORIES:
         Marks(state_dir, lambda _: None).add(_record(story, now, store, luck))
-    store.commit(Ledger(observed_until=now))
+    store.commit(Checkpoint(observed_until=now))

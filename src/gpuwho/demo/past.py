@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from gpuwho.demo import cast
-from gpuwho.history import meter
-from gpuwho.history.events import end_event, start_event
-from gpuwho.history.identity import Device, Server, save_server
-from gpuwho.history.ledger import Ledger, Minute, Stay, Who
-from gpuwho.history.store import Store, create_folders
-from gpuwho.live.owners.cgroups import parse_cgroups
+from gpuwho.history.collect import meter
+from gpuwho.history.collect.events import end_event, start_event
+from gpuwho.history.store.checkpoint import Checkpoint, Minute, Stay, Who
+from gpuwho.history.store.server_file import Device, Server, save_server
+from gpuwho.history.store.writer import Store, create_folders
+from gpuwho.procs.owners.cgroups import parse_cgroups
 from gpuwho.units import GIB, MIB
 
 # Each one's name, GPUs, their model and GiB, and its cores and GiB.
@@ -81,4 +81,4 @@ def write_history(state_dir: str, now: float, number: int = 0) -> None:
     usage.append(meter.gap_line(first + 60 * _OUTAGE.start, first + 60 * _OUTAGE.stop, "the collector was not running"))
     store = Store(state_dir)
     store.add(sorted(events, key=lambda event: event["t"]), usage)
-    store.commit(Ledger(observed_until=now, allowance_s=86400.0))
+    store.commit(Checkpoint(observed_until=now, allowance_s=86400.0))

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from gpuwho.demo import SIMULATED_DRIVER, cast
-from gpuwho.live.boot import TICKS_PER_S
-from gpuwho.live.names import assume_names
+from gpuwho.procs.boot import TICKS_PER_S
+from gpuwho.procs.user_names import assume_names
 
 _UPTIME_S = 60 * 86400
 _STEP_S = 0.25

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from gpuwho._native import ask_ahead
 from gpuwho.errors import InputError
+from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.model import Gpu, Snapshot
-from gpuwho.live.observer import Observer
-from gpuwho.live.rules import load_rules
+from gpuwho.live.snapshot import Snapshotter
 from gpuwho.settings import load_settings
 from gpuwho.units import parse_size
 
@@ -36,12 +36,12 @@ def _indices(gpus: int | Iterable[int] | None) -> list[int] | None:
     return [int(index) for index in indices]
 
 
-def _observer(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Observer:
+def _snapshotter(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Snapshotter:
     ask_ahead()
     extra = list(ignore) if isinstance(ignore, (tuple, Iterable)) and not isinstance(ignore, str) else [ignore]
     if extra and not all(isinstance(rule, str) for rule in extra):
         raise InputError(f"ignore must be a rule or several, as text, not {ignore!r}")
-    return Observer(load_rules(extra, None, _size("min_mem", min_mem), no_ignore), load_settings())
+    return Snapshotter(load_rules(extra, None, _size("min_mem", min_mem), no_ignore), load_settings())
 
 
 def snapshot(
@@ -61,7 +61,7 @@ def snapshot(
     if timeout is not None:
         _check_seconds("timeout", timeout)
     indices = _indices(gpus)
-    return _observer(ignore, min_mem, no_ignore).snapshot(indices, timeout)
+    return _snapshotter(ignore, min_mem, no_ignore).snapshot(indices, timeout)
 
 
 def wait(
@@ -81,10 +81,10 @@ def wait(
     WaitTimeout; None or 0 waits for ever, as `--timeout 0` does. `interval` is the seconds between looks for
     changes that no exit announces. The other arguments are those of `snapshot`.
     """
-    from gpuwho.live.waiting import Wish, wait_until_free
+    from gpuwho.live.wait import Wish, wait_until_free
 
     if timeout:
         _check_seconds("timeout", timeout)
     _check_seconds("interval", interval)
     wish = Wish(_indices(gpus), any, _size("mem_free", mem_free))
-    return wait_until_free(_observer(ignore, min_mem, no_ignore), wish, interval, timeout)
+    return wait_until_free(_snapshotter(ignore, min_mem, no_ignore), wish, interval, timeout)

@@ -6,8 +6,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal
 
-    from gpuwho.live.leases import Job
-    from gpuwho.live.processes import Record
+    from gpuwho.live.runtime.leases import Job
+    from gpuwho.procs.table import Record
 
     State = Literal["free", "busy", "unknown"]
 

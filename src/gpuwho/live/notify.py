@@ -2,8 +2,8 @@
 
 from urllib.parse import quote, unquote, urlsplit
 
+from gpuwho.background import call_within
 from gpuwho.errors import GpuwhoError, InputError
-from gpuwho.live.background import call_within
 
 DELIVERY_TIMEOUT_S = 15.0
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpuwho.live.leases import CLASSES, Job
+from gpuwho.live.runtime.leases import CLASSES, Job
 from gpuwho.units import format_size
 
 TYPE_CHECKING = False

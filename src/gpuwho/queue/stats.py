@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from typing import Any
 
-from gpuwho import records
-from gpuwho.live.leases import COMMAND_LIMIT, LABEL_LIMIT
-from gpuwho.live.names import user_names
-from gpuwho.queue.diary import Hold
-from gpuwho.queue.pace import Histogram
+from gpuwho import kvlines
+from gpuwho.live.runtime.leases import COMMAND_LIMIT, LABEL_LIMIT
+from gpuwho.procs.user_names import user_names
+from gpuwho.queue.histogram import Histogram
+from gpuwho.queue.job_log import Hold
 
 Lines = list[tuple[int, dict[str, str]]]
 Row = dict[str, Any]
@@ -27,7 +27,7 @@ def window_start(days: int, now: float) -> float:
 
 
 def _optional(line: dict[str, str], key: str) -> float | None:
-    return records.number(line[key]) if key in line else None
+    return kvlines.number(line[key]) if key in line else None
 
 
 def notable_jobs(lines: Lines) -> tuple[list[Row], list[Row]]:
@@ -40,11 +40,11 @@ def notable_jobs(lines: Lines) -> tuple[list[Row], list[Row]]:
         try:
             row = {"t": int(float(line["t"])), "id": line["id"][:LABEL_LIMIT], "user": names[uid]}
             row |= {"label": line["label"][:LABEL_LIMIT], "class": line["class"][:LABEL_LIMIT]}
-            row |= {"cmd": line["cmd"][:COMMAND_LIMIT], "run_s": records.number(line["run_s"])}
+            row |= {"cmd": line["cmd"][:COMMAND_LIMIT], "run_s": kvlines.number(line["run_s"])}
             if "stopped" in line:
                 stopped.append(row | {"why": line["stopped"][:COMMAND_LIMIT], "budget_s": _optional(line, "budget_s")})
             if "shared_with" in line:
-                company = int(records.number(line["shared_with"]))
+                company = int(kvlines.number(line["shared_with"]))
                 benches.append(row | {"shared_with": company, "mean_load": _optional(line, "load")})
         except (KeyError, ValueError):
             continue
@@ -111,7 +111,7 @@ def pace_rows(lines: Lines) -> list[Row]:
         try:
             label, more = (
                 line["label"][:LABEL_LIMIT],
-                [1, *(int(records.number(line[k])) for k in ("turns", "reported"))],
+                [1, *(int(kvlines.number(line[k])) for k in ("turns", "reported"))],
             )
             for histogram, key in zip(spreads[label], ("gaps_ms", "longest_ms"), strict=True):
                 histogram.add_text(line.get(key, ""))

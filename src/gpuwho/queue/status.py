@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from gpuwho.live.names import user_names
-from gpuwho.queue.diary import Hold
+from gpuwho.procs.user_names import user_names
+from gpuwho.queue.job_log import Hold
 from gpuwho.queue.policy import Verdict, waiting_since
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from gpuwho.live.leases import Job
-    from gpuwho.queue.scene import Scene
+    from gpuwho.live.runtime.leases import Job
+    from gpuwho.queue.state import QueueState
 
 RECENT_S = 3600
 
 
-def _job(job: Job, why: str, running: bool, scene: Scene, user: str, now: float) -> dict[str, Any]:
+def _job(job: Job, why: str, running: bool, state: QueueState, user: str, now: float) -> dict[str, Any]:
     held_s = job.held_s + (max(now - job.since, 0) if running else 0)
-    indices = {card.uuid: card.index for card in scene.cards}
+    indices = {card.uuid: card.index for card in state.cards}
     return {
         "id": job.id,
         "state": "running" if running else "waiting",
@@ -54,17 +54,17 @@ def _usage(uuid: str, holds: list[Hold], now: float) -> dict[str, Any]:
     return {"window_s": RECENT_S, "held_s": round(total_s, 1), "busy": round(total_s / RECENT_S, 4), "labels": labels}
 
 
-def describe(scene: Scene, verdicts: list[Verdict], past_holds: list[Hold], now: float) -> dict[str, Any]:
-    uids = {job.uid for job in scene.holders + scene.waiters} | set(scene.pause[:1] if scene.pause else ())
+def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float) -> dict[str, Any]:
+    uids = {job.uid for job in state.holders + state.waiters} | set(state.pause[:1] if state.pause else ())
     names = user_names({int(uid) for uid in uids})
-    running = sorted([job for job in scene.holders if job.state == "held"], key=lambda job: job.since)
-    starting = [Verdict(job, "about to start") for job in scene.holders if job.state != "held"]
-    jobs = [_job(job, "running", True, scene, names[job.uid], now) for job in running]
+    running = sorted([job for job in state.holders if job.state == "held"], key=lambda job: job.since)
+    starting = [Verdict(job, "about to start") for job in state.holders if job.state != "held"]
+    jobs = [_job(job, "running", True, state, names[job.uid], now) for job in running]
     for verdict in starting + verdicts:
         job, why = verdict.job, verdict.why
-        if scene.driver_error and not scene.pause:
-            why = f"the GPUs are unknown: {scene.driver_error}"
-        jobs.append(_job(job, f"lent its lane; {why}" if job.started else why, False, scene, names[job.uid], now))
+        if state.driver_error and not state.pause:
+            why = f"the GPUs are unknown: {state.driver_error}"
+        jobs.append(_job(job, f"lent its lane; {why}" if job.started else why, False, state, names[job.uid], now))
 
     holds = past_holds + [Hold.of_holder(job, now) for job in running]
     gpus = [
@@ -73,7 +73,7 @@ def describe(scene: Scene, verdicts: list[Verdict], past_holds: list[Hold], now:
             "uuid": gpu.uuid,
             "util": gpu.util,
             "lanes": card.lanes,
-            "lanes_held": sum([card.uuid in job.gpus for job in scene.holders]),
+            "lanes_held": sum([card.uuid in job.gpus for job in state.holders]),
             "mem_used": gpu.mem_used,
             "mem_free": gpu.mem_free,
             "mem_total": gpu.mem_total,
@@ -81,8 +81,8 @@ def describe(scene: Scene, verdicts: list[Verdict], past_holds: list[Hold], now:
             "outsider": card.outsider,
             "usage": _usage(card.uuid, holds, now),
         }
-        for gpu, card in zip(scene.gpus, scene.cards, strict=True)
+        for gpu, card in zip(state.gpus, state.cards, strict=True)
     ]
-    paused = {"paused_by": names[scene.pause[0]], "paused_at": int(scene.pause[1])} if scene.pause else {}
+    paused = {"paused_by": names[state.pause[0]], "paused_at": int(state.pause[1])} if state.pause else {}
     head = {"t": int(now), "paused": bool(paused), "paused_by": None, "paused_at": None} | paused
     return head | {"jobs": jobs, "gpus": gpus}

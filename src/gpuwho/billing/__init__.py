@@ -1,0 +1,1 @@
+"""What the use of the GPUs costs."""

@@ -1,0 +1,62 @@
+"""A made-up queue for the demo: who holds and waits now, and a week of its diary."""
+
+import random
+
+from gpuwho.demo import cast
+from gpuwho.live.runtime.leases import Job
+from gpuwho.live.runtime.shared_folders import create_spool
+from gpuwho.queue import job_log
+from gpuwho.queue.histogram import Histogram
+from gpuwho.queue.state import QueueReader, QueueState, card_id
+from gpuwho.units import GIB
+
+_LABELS = ("finetune", "probe", "diffusion", "eval")
+_WAITING = (
+    (61002, "probe", "interactive", 40, 2, 0, "python probe.py --all-layers"),
+    (61003, "eval", "normal", 420, 1, 30, "python evaluate.py --split test"),
+    (61004, "diffusion", "background", 900, 1, 0, "python sweep.py --trial 17"),
+)
+
+
+def staged_state(reader: QueueReader, now: float) -> QueueState:
+    """The jobs under Slurm stand in for the queue's; the rest are outsiders."""
+    state, gpus = QueueState(), reader.snapshotter.snapshot().gpus
+    for label, job in (("finetune", cast.JOBS[0]), ("diffusion", cast.JOBS[3])):
+        record = gpus[job.gpus[0]].procs[0].record
+        holder = Job().changed(id=f"{record.pid * 977:08x}", uid=job.uid, label=label, cmd=job.command, state="held")
+        holder.gpus, holder.count = tuple(card_id(gpus[index]) for index in job.gpus), len(job.gpus)
+        holder.arrived = holder.since = now - job.age_s
+        holder.job_pid, holder.job_ticks, holder.budget_s = (
+            record.pid,
+            record.start_ticks or 0,
+            7200 * len(job.gpus) ** 3,
+        )
+        state.holders.append(holder)
+    for uid, label, job_class, waited_s, count, vram_gib, command in _WAITING:
+        waiter = Job().changed(id=f"{uid * 48_271:08x}", uid=uid, label=label, job_class=job_class, cmd=command)
+        state.waiters.append(waiter.changed(arrived=now - waited_s, count=count, vram=vram_gib * GIB, pid=uid))
+    reader.read_cards(state)
+    return state
+
+
+def write_job_log(state_dir: str, now: float) -> None:
+    luck, moment = random.Random(1), now - 7 * 86400
+    lines: list[dict[str, object]] = []
+    while (moment := moment + luck.uniform(300, 2400)) < now:
+        label, run_s, gaps = luck.choices(_LABELS, (5, 2, 3, 1))[0], luck.uniform(100, 3000), Histogram()
+        for _ in range(turns := luck.randrange(200) * (label != "finetune")):
+            gaps.add(luck.lognormvariate(3 + len(label) / 2, 0.6))
+        gpu = cast.uuid_of(luck.choice((2, 4, 5)))
+        common = {"t": moment, "id": f"{luck.getrandbits(32):08x}", "label": label}
+        lines.append(
+            common | {"ev": "hold", "gpus": [gpu], "begin": moment - run_s, "wait_s": luck.expovariate(1 / 200)}
+        )
+        job = common | {"ev": "job", "class": "normal", "cmd": f"python {label}.py", "run_s": run_s, "turns": turns}
+        job |= {"reported": 0, "gaps_ms": gaps.to_text()}
+        if luck.random() < 0.008:
+            job |= {"run_s": 7200.0, "budget_s": 3600.0, "stopped": "it ran for twice its budget of 60m"}
+        elif luck.random() < 0.008:
+            job |= {"class": "bench", "shared_with": luck.randrange(2), "load": luck.uniform(70, 99)}
+        lines.append(job)
+    create_spool(state_dir)
+    job_log.append(state_dir, lines)

@@ -1,0 +1,1 @@
+"""NVIDIA's cards, through libnvidia-ml.so.1."""

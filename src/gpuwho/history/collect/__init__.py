@@ -1,0 +1,1 @@
+"""Writing history: observe the GPUs, decide what changed, and append it."""

@@ -1,0 +1,188 @@
+"""The collector: one tick, or tick after tick."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+import orjson
+
+from gpuwho.errors import DriverError, GpuwhoError
+from gpuwho.history import Line, Warn
+from gpuwho.history.collect import meter
+from gpuwho.history.collect.gauge_sampler import GaugeSampler
+from gpuwho.history.collect.observe import Observer
+from gpuwho.history.collect.recovery import recover
+from gpuwho.history.collect.tracker import Tick
+from gpuwho.history.store import gauge_files
+from gpuwho.history.store.checkpoint import Checkpoint
+from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK, Lock
+from gpuwho.history.store.months import log_size, oversize_warning
+from gpuwho.history.store.server_file import Registrar
+from gpuwho.history.store.writer import Store, create_folders
+from gpuwho.live.model import Gpu, Snapshot
+from gpuwho.live.runtime import published
+from gpuwho.live.runtime.shared_folders import create_runtime_folders
+from gpuwho.live.snapshot import Snapshotter
+from gpuwho.procs.privacy import keeps_arguments, program_name
+
+# A single tick holds the resident's lock for an instant, to see whether it is taken.
+_RESIDENT_LOCK_PATIENCE_S = 0.5
+_PARTING_PATIENCE_S = 1.0
+
+
+class Collector:
+    def __init__(
+        self,
+        state_dir: str,
+        new_snapshotter: Callable[[], Snapshotter],
+        log_limit_bytes: int,
+        warn: Warn,
+        echo: Callable[[list[Line]], None],
+    ) -> None:
+        """`new_observer` is asked at each tick, so that changed rules apply. `echo` gets the events written."""
+        self._state_dir = state_dir
+        self._new_snapshotter = new_snapshotter
+        self._snapshotter = new_snapshotter()
+        self._log_limit_bytes = log_limit_bytes
+        self._warn = warn
+        self._echo = echo
+        self._store = Store(state_dir)
+        self._write_lock = Lock(state_dir, WRITE_LOCK)
+        self._resident_lock = Lock(state_dir, RESIDENT_LOCK)
+        self._sampler: GaugeSampler | None = None
+        self._registrar = Registrar(state_dir, warn)
+        self._gpus: list[Gpu] | None = None
+        self._unechoed: list[Line] = []
+        self._complaints: dict[str, str | None] = {}
+        create_folders(state_dir)
+        if os.geteuid() == 0:
+            # History must not depend on the queue's folders.
+            with contextlib.suppress(OSError):
+                create_runtime_folders()
+
+    def run_once(self) -> None:
+        """Does nothing if another collector is at work. Raises DriverError once it has recorded the gap."""
+        with contextlib.ExitStack() as held:
+            held.callback(self._write_lock.release)
+            if not self._write_lock.take() or not self._resident_lock.take():
+                return
+            self._resident_lock.release()
+            checkpoint = self._recover()
+            trouble, _ = self._tick(checkpoint, Observer(None))
+            self._write(checkpoint)
+        if trouble:
+            raise DriverError(trouble)
+
+    def run_resident(self, interval_s: float, stop_requested_within: Callable[[float], bool]) -> None:
+        patience_ends = time.monotonic() + _RESIDENT_LOCK_PATIENCE_S
+        while not self._resident_lock.take():
+            if time.monotonic() > patience_ends:
+                raise GpuwhoError(f"a resident collector is already running in {self._state_dir}")
+            time.sleep(0.02)
+        while not self._write_lock.take():
+            if stop_requested_within(0.05):
+                return
+        checkpoint, observer = self._recover(), Observer(interval_s)
+        self._sampler = GaugeSampler(self._state_dir, interval_s, observer.allowance_s)
+        self._write_lock.release()
+
+        due = time.monotonic()
+        while True:
+            self._resident_tick(checkpoint, observer)
+            now = time.monotonic()
+            due += interval_s * ((now - due) // interval_s + 1)
+            if stop_requested_within(due - now):
+                break
+        with contextlib.suppress(OSError):
+            published.withdraw()
+        self._tick(checkpoint, observer, _PARTING_PATIENCE_S)
+        self._store.add([], meter.close_minute(checkpoint))
+        self._store.add_gauges(self._sampler.recorder.finish())
+        checkpoint.gauges = ""
+        self._write_lock.take(wait=True)
+        self._write(checkpoint)
+
+    def _recover(self) -> Checkpoint:
+        checkpoint = recover(self._state_dir, self._warn)
+        if left_in_progress := gauge_files.parse_line(checkpoint.gauges):
+            self._store.add_gauges([left_in_progress])
+        checkpoint.gauges = ""
+        return checkpoint
+
+    def _complain(self, topic: str, problem: object) -> None:
+        """Says when a trouble begins, changes or ends, not at every tick that it lasts."""
+        message = None if problem is None else str(problem)
+        if isinstance(problem, OSError) and problem.filename:
+            message = f"{problem.filename}: {problem.strerror}"
+        if message != self._complaints.get(topic):
+            self._warn(f"cannot {topic}: {message}" if message else f"can {topic} again")
+        self._complaints[topic] = message
+
+    def _attempt(self, topic: str, action: Callable[[], None]) -> None:
+        try:
+            action()
+        except (OSError, GpuwhoError) as error:
+            self._complain(topic, error)
+        else:
+            self._complain(topic, None)
+
+    def _resident_tick(self, checkpoint: Checkpoint, observer: Observer) -> None:
+        def reload() -> None:
+            self._snapshotter = self._new_snapshotter()
+
+        def write() -> None:
+            create_folders(self._state_dir)
+            if self._write_lock.take():
+                try:
+                    self._write(checkpoint)
+                finally:
+                    self._write_lock.release()
+
+        def publish() -> None:
+            if snapshot:
+                published.publish(snapshot, observer.allowance_s + 1, self._redactor())
+            else:
+                published.withdraw()
+
+        self._attempt("apply the rules and settings", reload)
+        trouble, snapshot = self._tick(checkpoint, observer)
+        self._complain("see the GPUs", trouble)
+        self._attempt("publish for prompts", publish)
+        self._attempt("write history", write)
+
+    def _redactor(self) -> Callable[[str], str]:
+        return str if keeps_arguments(self._snapshotter.settings, self._snapshotter.proc_root) else program_name
+
+    def _tick(
+        self, checkpoint: Checkpoint, observer: Observer, timeout_s: float | None = None
+    ) -> tuple[str | None, Snapshot | None]:
+        redact = self._redactor()
+        for stay in checkpoint.open:
+            stay.who.cmd = redact(stay.who.cmd)
+        seen, snapshot = observer.observe(self._snapshotter, redact, timeout_s)
+        self._gpus = snapshot.gpus if snapshot else None
+        tick = Tick(checkpoint, seen)
+        self._store.add(tick.events, tick.usage)
+        self._unechoed += tick.events
+        if sampler := self._sampler:
+            patience_s = timeout_s or self._snapshotter.patience_s()
+            self._store.add_gauges(sampler.tick(seen, checkpoint.open, patience_s, parting=timeout_s is not None))
+            line = sampler.recorder.line_in_progress()
+            checkpoint.gauges = orjson.dumps(line).decode() if line else ""
+        return seen.trouble, snapshot
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        multiple = 0
+        if self._log_limit_bytes:
+            size_bytes = log_size(self._state_dir)
+            multiple = max(size_bytes - 1, 0) // self._log_limit_bytes
+            if multiple > checkpoint.log_warned:
+                self._warn(oversize_warning(size_bytes, self._log_limit_bytes))
+        checkpoint.log_warned = multiple
+        name = self._snapshotter.settings.server_name
+        self._attempt("describe this server", lambda: self._registrar.record(checkpoint, name, self._gpus))
+        self._store.commit(checkpoint)
+        written, self._unechoed = self._unechoed, []
+        self._echo(written)
+        self._attempt("compress a finished month", lambda: self._store.compress_finished_months(time.time()))

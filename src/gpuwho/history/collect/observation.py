@@ -1,0 +1,51 @@
+"""What one tick saw, as plain data for the tracker."""
+
+from dataclasses import dataclass, field
+
+from gpuwho.history.store.checkpoint import Who
+
+
+@dataclass(slots=True)
+class Sighting:
+    pid: int
+    ticks: int | None
+    pst: int
+    who: Who
+    mem_bytes: int | None
+    util: float | None = None
+    hidden: bool = False
+    """A rule hides it, so it is followed only if it is being followed already."""
+
+
+@dataclass(slots=True)
+class AccountingRecord:
+    pid: int
+    start: float
+    end: float
+    util: int | None
+    max_mem_bytes: int | None
+    hidden: bool = False
+
+
+@dataclass(slots=True)
+class CardView:
+    index: int
+    uuid: str | None
+    trouble: str | None = None
+    """Why its list of processes cannot be trusted."""
+    sightings: list[Sighting] = field(default_factory=list)
+    records: list[AccountingRecord] | None = None
+    """Of finished processes; None where accounting is off."""
+
+
+@dataclass(slots=True)
+class Observation:
+    now: float
+    boot: str | None
+    booted: float
+    """The clock less the time since boot. It changes only when the clock is stepped."""
+    allowance_s: float
+    sampled: bool
+    cards: list[CardView] = field(default_factory=list)
+    trouble: str | None = None
+    """Why the driver could not be asked at all."""

@@ -1,0 +1,1 @@
+"""The files of a state directory. docs/formats.md describes them."""

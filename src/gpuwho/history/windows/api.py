@@ -1,0 +1,68 @@
+"""`gpuwho.job()`."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from gpuwho import places
+from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.history.windows import start_stop
+from gpuwho.history.windows.window_files import Marks, Window, check_id
+from gpuwho.live.ignore_rules import load_rules
+from gpuwho.live.runtime.shared_folders import create_where_entitled
+from gpuwho.live.snapshot import Snapshotter
+from gpuwho.settings import load_settings
+
+
+def _warn(message: str) -> None:
+    warnings.warn(f"gpuwho: {message}", RuntimeWarning, stacklevel=2)
+
+
+class JobWindow:
+    """A window over some GPUs, open for the length of a `with` block."""
+
+    def __init__(self, job_id: str, names: list[int | str]) -> None:
+        self.id = job_id
+        self._names = names
+        self._state_dir = places.state_dir()
+        self._marks = Marks(self._state_dir, _warn)
+        self._snapshotter = Snapshotter(load_rules((), None, None, True), load_settings())
+        self._window: Window | None = None
+
+    def __enter__(self) -> "JobWindow":
+        create_where_entitled(None)
+        self._window, self._pid = (
+            start_stop.start(self._marks, self._snapshotter, self.id, self._names, _warn),
+            os.getpid(),
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # A forked worker that leaves the block has not ended the job.
+        if self._window and os.getpid() == self._pid:
+            self._window = start_stop.stop_if_open(self._marks, self._snapshotter, self._window, _warn)
+
+    def summary(self) -> dict[str, Any]:
+        """What `gpuwho job show --json` prints: so far inside the block, and final after it."""
+        from gpuwho.history.windows.summary import summarise_window
+
+        if not self._window:
+            raise GpuwhoError(f"job {self.id!r} has not been started: use it in a `with` statement")
+        return summarise_window(
+            self._state_dir, self._window, lambda uuids: start_stop.mark_now(self._snapshotter, uuids, _warn), _warn
+        )
+
+
+def job(id: str, gpus: int | str | Iterable[int | str] | None = None) -> JobWindow:  # noqa: A002
+    """A context manager that does `gpuwho job start` and `job stop` around its block.
+
+    `gpus` are indices or UUIDs. Without them it covers those in CUDA_VISIBLE_DEVICES where that is unambiguous,
+    else all. Raises InputError if the id is in use.
+    """
+    names: list[Any] = (
+        [] if gpus is None else list(gpus) if isinstance(gpus, Iterable) and not isinstance(gpus, str) else [gpus]
+    )
+    if (gpus is not None and not names) or not all(type(name) in (int, str) for name in names):
+        raise InputError(f"gpus must be an index or a UUID, several, or None, not {gpus!r}")
+    return JobWindow(check_id(id), names)

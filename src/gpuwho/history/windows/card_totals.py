@@ -1,0 +1,193 @@
+"""Folding the gauge rows of one card into one set of figures, in bounded memory."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from operator import mul, sub
+from typing import Any
+
+from gpuwho.devices.readings import COUNTERS, FAILED, GAUGES, NOT_SAMPLED
+from gpuwho.history import Line
+from gpuwho.history.store.gauge_files import (
+    FIRST,
+    FIRST_COUNTER,
+    FIRST_GAUGE,
+    LAST,
+    PEAKS,
+    ROW_LENGTH,
+    STAYS,
+    TOTAL_MIB,
+    UNTIL,
+    XID_STATE,
+    Row,
+)
+from gpuwho.history.windows.counters import Odometer
+from gpuwho.history.windows.window_files import Card, Mark
+
+# A line's boot id, driver stamp and interval.
+Session = tuple[object, object, float]
+
+_BATCH_SIZE = 500
+_NUMBERS = (int, float)
+# The collector's last reading and the closing mark's may have been taken in the other order than their times say.
+_READING_MARGIN_S = 2.0
+
+
+class Spread:
+    def __init__(self) -> None:
+        self.low, self.high = float("inf"), float("-inf")
+        self.weighted = self.weight = 0.0
+        self.reason = NOT_SAMPLED
+
+    def add(self, lows: Sequence[Any], means: Sequence[Any], highs: Sequence[Any], weights: Sequence[float]) -> None:
+        try:
+            figures = min(self.low, *lows), max(self.high, *highs), sum(map(mul, means, weights), 0.0)
+        except TypeError:
+            rows = zip(lows, means, highs, weights, strict=True)
+            if known := [
+                row for row in rows if type(row[0]) in _NUMBERS and {type(row[1]), type(row[2])} <= {*_NUMBERS}
+            ]:
+                self.add(*zip(*known, strict=True))
+            self.reason = next((mean for mean in means if type(mean) is str and mean != NOT_SAMPLED), self.reason)
+            return
+        self.low, self.high = figures[:2]
+        self.weighted, self.weight = self.weighted + figures[2], self.weight + sum(weights)
+
+    def merge(self, other: "Spread") -> None:
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.weighted, self.weight = self.weighted + other.weighted, self.weight + other.weight
+        self.reason = self.reason if other.reason == NOT_SAMPLED else other.reason
+
+    def figures(self) -> Line | None:
+        return (
+            {"min": self.low, "mean": round(self.weighted / self.weight, 1), "max": self.high} if self.weight else None
+        )
+
+
+class Fold:
+    """One card from `begin` to `end`. With `stay_ids`, it takes the rows that have one of them instead.
+
+    `last` is the mark that will close it, if any.
+    """
+
+    def __init__(
+        self, card: Card, begin: float, end: float, last: Mark | None, stay_ids: frozenset[str] = frozenset()
+    ) -> None:
+        self.card, self.begin, self.end, self.stay_ids = card, begin, end, stay_ids
+        self.spreads = {name: Spread() for name in GAUGES}
+        self.odometer = Odometer()
+        self.observed_s = 0.0
+        self.resolution_s: float | None = None
+        self.xid_state: object = NOT_SAMPLED
+        self.memory: dict[tuple[str, ...], set[tuple[Any, ...]]] = {}
+        """For each set of stays that were on the card together: the peaks of their sum, then of each."""
+        self.incidents: list[tuple[float, int | str]] = []
+        """An XID's number, or why the card could not be read."""
+        self.reach = end
+        """Up to when an incident is its own: a process ends some time after the last tick that saw it."""
+        self.awaits_reading = False
+        self.has_successor = False
+        self.samples = 0
+        self._readings_until = end - _READING_MARGIN_S if last and card.uuid in last.counters else float("inf")
+        self._rows: list[Row] = []
+        self._moments: list[float] = []
+        self._session: Session | None = None
+        self._last_until = 0.0
+        self._last_stays: list[str] = []
+
+    def add_mark(self, mark: Mark, moment: float, occasion: str) -> None:
+        self._flush()
+        readings = mark.counters.get(self.card.uuid)
+        if readings is None and not mark.blind:
+            self.incidents.append((moment, f"no answer {occasion}"))
+        self.odometer.note_session(mark.clock.boot, mark.clock.driver)
+        self.odometer.add([moment], [[reading] for reading in readings or [FAILED] * len(COUNTERS)])
+        self.awaits_reading = False
+
+    def add_row(self, row: Row, origin: float, session: Session) -> None:
+        first, until = origin + row[FIRST], origin + row[UNTIL]
+        if until > self.begin and first < self.end:
+            self.observed_s += (until if until < self.end else self.end) - (first if first > self.begin else self.begin)
+        if self.stay_ids:
+            if not any(stay_id in row[STAYS] for stay_id in self.stay_ids):
+                if self.awaits_reading and abs(first - self._last_until) < 0.1:
+                    self.has_successor = any(stay_id not in self._last_stays for stay_id in row[STAYS])
+                    self._add_closing_reading(row, first)
+                return
+            self.awaits_reading, self._last_until, self.reach = True, until, max(self.reach, until)
+            self._last_stays = row[STAYS]
+        elif first > self.end or origin + row[LAST] < self.begin:
+            return
+        self._rows.append(row)
+        self._moments.append(first)
+        if session != self._session:
+            boot, driver, interval_s = self._session = session
+            self.odometer.note_session(boot, driver)
+            self.resolution_s = max(self.resolution_s or 0, interval_s)
+        if len(self._rows) >= _BATCH_SIZE:
+            self._flush()
+
+    def _add_closing_reading(self, row: Row, moment: float) -> None:
+        self._flush()
+        self.odometer.add([moment], [[reading] for reading in row[FIRST_COUNTER:ROW_LENGTH]])
+        self.awaits_reading = False
+
+    def finish(self) -> None:
+        self._flush()
+        if self.awaits_reading:
+            self.odometer.add([self.end], [[NOT_SAMPLED]] * len(COUNTERS))
+        self.incidents = sorted((i for i in self.incidents if self.begin <= i[0] <= self.reach), key=lambda i: i[0])
+
+    def _flush(self) -> None:
+        rows, moments, self._rows, self._moments = self._rows, self._moments, [], []
+        if not rows:
+            return
+        columns = list(zip(*rows, strict=False))
+        weights = [span_s or 0.001 for span_s in map(sub, columns[UNTIL], columns[FIRST])]
+        for place, spread in zip(range(FIRST_GAUGE, FIRST_COUNTER, 3), self.spreads.values(), strict=True):
+            spread.add(columns[place], columns[place + 1], columns[place + 2], weights)
+        self.samples += len(rows) + round((sum(columns[LAST]) - sum(columns[FIRST])) / (self.resolution_s or 1))
+        if self.xid_state != 1:
+            self.xid_state = 1 if 1 in columns[XID_STATE] else columns[XID_STATE][-1]
+        self._add_memory(columns)
+
+        low = 0 if self.stay_ids else bisect_left(moments, self.begin)
+        # A process's first reading is its start, however near its end that is.
+        high = max(bisect_right(moments, self._readings_until), bool(self.stay_ids) and not self.odometer.is_fed)
+        if low < high:
+            self.odometer.add(moments[low:high], [column[low:high] for column in columns[FIRST_COUNTER:]])
+
+    def _add_memory(self, columns: list[tuple[Any, ...]]) -> None:
+        latest: list[str] | None = None
+        for stays, total, peaks in zip(columns[STAYS], columns[TOTAL_MIB], columns[PEAKS], strict=True):
+            if stays != latest:
+                latest, found = stays, self.memory.setdefault(tuple(map(str, stays)), set())
+            try:
+                found.add((total, *peaks))
+            except TypeError:
+                continue
+
+    def sampled_ids(self) -> set[str]:
+        return {stay_id for stays in self.memory for stay_id in stays}
+
+    def peaks_by_stay(self) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for stays, readings in self.memory.items():
+            for reading in readings:
+                for stay_id, size in zip(stays, reading[1:], strict=False):
+                    if type(size) in _NUMBERS and size >= found.get(stay_id, 0):
+                        found[stay_id] = size
+        return found
+
+    def peak_mib(self, stay_ids: set[str]) -> float | None:
+        """The most that these stays held together."""
+        sums = []
+        for stays, readings in self.memory.items():
+            places = [place for place, stay_id in enumerate(stays, 1) if stay_id in stay_ids]
+            for reading in readings:
+                sizes = [reading[p] for p in places if p < len(reading) and type(reading[p]) in _NUMBERS]
+                if sizes or not places:
+                    # Their peaks need not have come at the same tick, and the card's peak bounds their sum.
+                    sums.append(min(sum(sizes), reading[0]) if type(reading[0]) in _NUMBERS else sum(sizes))
+                else:
+                    sums.append(-1)
+        return None if not sums or (max(sums) <= 0 and -1 in sums) else max(sums)

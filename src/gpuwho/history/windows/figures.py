@@ -1,0 +1,123 @@
+"""The figures of a summary, as its JSON has them: one card's, and those of several together."""
+
+from gpuwho.devices.readings import COUNTERS, ERRORS, GAUGES, NOT_SAMPLED, UNSUPPORTED
+from gpuwho.history import Line
+from gpuwho.history.query.dimensions import owner_of
+from gpuwho.history.windows import findings
+from gpuwho.history.windows.card_totals import Fold, Spread
+from gpuwho.history.windows.counters import Advance
+from gpuwho.history.windows.processes import Visit
+
+
+def _counted_and_gauged(advances: dict[str, Advance], spreads: dict[str, Spread]) -> Line:
+    def thousandths(name: str) -> float | None:
+        amount = advances[name].amount
+        return None if amount is None else round(amount / 1000, 3)
+
+    keys = {name: name for name in ERRORS} | {"energy": "energy_j"}
+    keys |= {name: f"slowdown_s.{name}" for name in findings.SLOWDOWN_WORDS}
+    unavailable = {keys[name]: advance.reason for name, advance in advances.items() if advance.amount is None}
+    return {
+        "energy_j": thousandths("energy"),
+        **{name: spread.figures() for name, spread in spreads.items()},
+        **{name: advances[name].amount for name in ERRORS},
+        "slowdown_s": {name: thousandths(name) for name in findings.SLOWDOWN_WORDS},
+        "partial": [keys[name] for name, advance in advances.items() if advance.partial],
+        "unavailable": unavailable | {name: spread.reason for name, spread in spreads.items() if not spread.weight},
+    }
+
+
+def _process(visit: Visit, fold: Fold, peaks: dict[str, float]) -> Line:
+    who = visit.who
+    is_within = visit.begin >= int(fold.begin) and visit.end <= fold.end
+    known = [peaks.get(visit.id), visit.peak_mib if is_within else None]
+    return {
+        "pid": who["pid"],
+        "gpu": fold.card.gpu,
+        "owner": owner_of(who),
+        "guess": bool(who.get("guess")),
+        "cmd": str(who.get("cmd") or ""),
+        "first_seen": int(visit.begin),
+        "last_seen": int(visit.end),
+        "max_mem_mb": max((peak for peak in known if peak is not None), default=None),
+    }
+
+
+def _processes(visits: list[Visit], fold: Fold, peaks: dict[str, float]) -> list[Line]:
+    """One that left the card and came back is listed once."""
+    found: dict[object, Line] = {}
+    for visit in visits:
+        again = _process(visit, fold, peaks)
+        first = found.setdefault((visit.who["pid"], visit.who["pst"]), again)
+        sizes = [process["max_mem_mb"] for process in (first, again) if process["max_mem_mb"] is not None]
+        first |= {"last_seen": max(first["last_seen"], again["last_seen"]), "max_mem_mb": max(sizes, default=None)}
+    return list(found.values())
+
+
+def of_card(fold: Fold, own: list[Visit], others: list[Visit]) -> Line:
+    each = fold.peaks_by_stay()
+    processes, shared_with = (_processes(visits, fold, each) for visits in (own, others))
+    peaks = [fold.peak_mib({visit.id for visit in own}), *(process["max_mem_mb"] for process in processes)]
+    was_seen = bool(fold.memory or own or others)
+    xids = [{"t": int(t), "gpu": fold.card.gpu, "xid": what} for t, what in fold.incidents if isinstance(what, int)]
+    figures = {
+        "index": fold.card.gpu,
+        "uuid": fold.card.uuid or None,
+        "name": fold.card.name or None,
+        "max_mem_mb": max((peak for peak in peaks if peak is not None), default=None),
+        **_counted_and_gauged(fold.odometer.advances(), fold.spreads),
+        "processes": processes if was_seen else None,
+        "shared_with": shared_with if was_seen else None,
+        "xids": xids if xids or fold.xid_state == 1 else None,
+        "resolution_s": fold.resolution_s,
+        "samples": fold.samples,
+        "observed_s": round(min(fold.observed_s, fold.end - fold.begin), 3),
+    }
+    reasons = {"max_mem_mb": UNSUPPORTED if fold.memory else NOT_SAMPLED, "xids": str(fold.xid_state)}
+    reasons |= {"processes": NOT_SAMPLED, "shared_with": NOT_SAMPLED}
+    figures["unavailable"] |= {key: reason for key, reason in reasons.items() if figures[key] is None}
+    figures["health"] = findings.health(fold, figures)
+    return figures | {"notes": findings.notes(fold, figures)}
+
+
+def _summed(advances: list[Advance]) -> Advance:
+    known = [advance.amount for advance in advances if advance.amount is not None]
+    partial = len(known) < len(advances) or any(advance.partial for advance in advances)
+    return Advance(sum(known), partial) if known else advances[0]
+
+
+def of_all(folds: list[Fold], cards: list[Line]) -> Line:
+    """Counters are summed. Gauges and memory stay those of one card: the least, the mean and the most."""
+
+    def joined(key: str) -> list[Line] | None:
+        return None if all(card[key] is None for card in cards) else [x for card in cards for x in card[key] or ()]
+
+    def largest(key: str) -> float | None:
+        return max((card[key] for card in cards if card[key] is not None), default=None)
+
+    spreads = {name: Spread() for name in GAUGES}
+    for fold in folds:
+        for name, spread in spreads.items():
+            spread.merge(fold.spreads[name])
+    advances = [fold.odometer.advances() for fold in folds]
+    processes, span_s = joined("processes"), sum(fold.end - fold.begin for fold in folds)
+    figures: Line = {
+        "pids": None if processes is None else sorted({process["pid"] for process in processes}),
+        "max_mem_mb": largest("max_mem_mb"),
+        **_counted_and_gauged({name: _summed([card[name] for card in advances]) for name in COUNTERS}, spreads),
+        "processes": processes,
+        "shared_with": joined("shared_with"),
+        "xids": joined("xids"),
+        "resolution_s": largest("resolution_s"),
+        "samples": largest("samples"),
+        "observed": round(sum(card["observed_s"] for card in cards) / span_s, 3) if span_s else None,
+        "health": {
+            "verdict": max((card["health"]["verdict"] for card in cards), key=findings.VERDICTS.index),
+            "incidents": [incident for card in cards for incident in card["health"]["incidents"]],
+        },
+        "notes": [note for card in cards for note in card["notes"]],
+    }
+    for key in ("max_mem_mb", "processes", "shared_with", "xids"):
+        if figures[key] is None:
+            figures["unavailable"][key] = cards[0]["unavailable"][key]
+    return figures

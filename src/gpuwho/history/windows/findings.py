@@ -1,0 +1,98 @@
+"""What a card's figures amount to: its health, and plain words on whether it sat idle, was throttled or was shared."""
+
+from gpuwho.history import Line
+from gpuwho.history.windows.card_totals import Fold
+from gpuwho.units import format_span
+
+VERDICTS = ("healthy", "unknown", "warning", "failing")
+
+_XID_FAULTS = {
+    48: "an uncorrectable memory error",
+    62: "an internal controller halted",
+    64: "bad memory could not be taken out of use",
+    74: "an NVLink error",
+    79: "the card fell off the bus",
+    95: "a memory error that was not contained",
+    119: "its firmware did not answer",
+    120: "a firmware error",
+}
+_XID_WARNINGS = {
+    13: "an exception in a kernel, usually the program's",
+    31: "a bad memory access, usually the program's",
+    43: "a program's fault stopped its work",
+    45: "work was aborted, as when a program is killed",
+    63: "bad memory was taken out of use",
+    94: "a memory error that was contained",
+}
+_ERRORS = {
+    "ecc_uncorrected": ("failing", "uncorrected ECC errors"),
+    "ecc_corrected": ("warning", "corrected ECC errors"),
+    "pcie_replays": ("warning", "PCIe replays"),
+}
+SLOWDOWN_WORDS = {
+    "power": "power",
+    "thermal": "heat",
+    "reliability": "reliability",
+    "board_limit": "board limit",
+    "low_utilization": "low utilization",
+    "sync_boost": "sync boost",
+}
+_IDLE_BELOW_PERCENT = 2
+_IDLE_FROM_SAMPLES = 3
+_THROTTLED_FROM_SHARE = 0.01
+
+
+def health(fold: Fold, figures: Line) -> Line:
+    found: list[tuple[float | None, str, str]] = []
+    for t, what in fold.incidents:
+        if isinstance(what, str):
+            found.append((t, "failing", what))
+        else:
+            meaning = _XID_FAULTS.get(what) or _XID_WARNINGS.get(what)
+            text = f"XID {what}: {meaning}" if meaning else f"XID {what}"
+            found.append((t, "failing" if what in _XID_FAULTS else "warning", text))
+    found += [(None, level, f"{words}: {figures[key]}") for key, (level, words) in _ERRORS.items() if figures[key]]
+    if hot_s := figures["slowdown_s"]["thermal"]:
+        found.append((None, "warning", f"slowed by heat for {format_span(hot_s)}"))
+    if interruption := fold.odometer.interruption:
+        found.append((None, "warning", f"{interruption}, so counted figures are partial"))
+    was_checked = figures["xids"] is not None or any(figures[key] is not None for key in _ERRORS)
+    return {
+        "verdict": max(
+            [level for _, level, _ in found] or ["healthy" if was_checked else "unknown"], key=VERDICTS.index
+        ),
+        "incidents": [
+            {"t": t and int(t), "gpu": fold.card.gpu, "level": level, "text": text} for t, level, text in found
+        ],
+    }
+
+
+def notes(fold: Fold, figures: Line) -> list[str]:
+    card, said = f"GPU {figures['index']}", []
+    run_s, overrun_s = fold.end - fold.begin, fold.reach - fold.end
+    if (
+        figures["samples"] >= _IDLE_FROM_SAMPLES
+        and figures["sm_util"]
+        and figures["sm_util"]["mean"] < _IDLE_BELOW_PERCENT
+    ):
+        said.append(f"{card} sat idle: its mean utilization was {figures['sm_util']['mean']:g}%")
+    # A card with little to do lowers its clocks, which holds nobody up.
+    causes = [
+        f"{SLOWDOWN_WORDS[reason]} for {format_span(seconds)}"
+        for reason, seconds in figures["slowdown_s"].items()
+        if reason != "low_utilization" and seconds and seconds >= _THROTTLED_FROM_SHARE * run_s
+    ]
+    if causes:
+        said.append(f"{card} was throttled: by {', by '.join(causes)}")
+    if others := figures["shared_with"]:
+        named = [f"{other['owner']}{'?' * other['guess']} (pid {other['pid']})" for other in others[:3]]
+        more = f" and {len(others) - 3} more" * (len(others) > 3)
+        said.append(f"{card} was shared with {', '.join(named)}{more}: energy and gauges are the whole card's")
+    elif len(owners := sorted({process["owner"] for process in figures["processes"] or ()})) > 1:
+        said.append(f"{card} was shared by {', '.join(owners)}")
+    if figures["energy_j"] is not None and (fold.has_successor or overrun_s > max(0.1 * run_s, 1)):
+        successor = ", by when another process had come: some of their gain may be that one's" * fold.has_successor
+        said.append(
+            f"{card}'s counters run on to the tick that found it gone, {format_span(overrun_s)} later{successor}"
+        )
+    return said

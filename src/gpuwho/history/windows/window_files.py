@@ -1,0 +1,169 @@
+"""The marks that users leave at the start and stop of a job: a file for each window, in a sticky folder."""
+
+import os
+import time
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpuwho import files, kvlines
+from gpuwho.devices.readings import COUNTERS, FAILED, Reading
+from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.live.runtime.shared_folders import MARKS, names_in, read_authored
+from gpuwho.procs.clock import Clock
+
+ID_LIMIT = 64
+_OPEN = "open"
+_SIZE_LIMIT = 1 << 17
+_LATEST = 1e11
+
+
+class Card(NamedTuple):
+    uuid: str
+    gpu: int
+    name: str
+
+
+class Mark(NamedTuple):
+    clock: Clock
+    counters: dict[str, list[Reading]]
+    """By UUID. A card that could not be read is missing."""
+    blind: bool = False
+    """The driver could not be asked, which says nothing about the cards."""
+
+
+class Window(NamedTuple):
+    id: str
+    uid: int
+    cards: list[Card]
+    start: Mark
+    stop: Mark | None = None
+    new_processes_only: bool = False
+
+
+def check_id(job_id: object) -> str:
+    if not (isinstance(job_id, str) and 0 < len(job_id) <= ID_LIMIT and job_id.isprintable()):
+        raise InputError(f"a job's id is printable text of 1 to {ID_LIMIT} characters, not {job_id!r:.100}")
+    return job_id
+
+
+def _encode(window: Window) -> bytes:
+    lines: list[dict[str, object]] = [{"v": 1, "id": window.id, "new_only": window.new_processes_only or None}]
+    lines += [{"ev": "gpu", **card._asdict()} for card in window.cards]
+    for kind, mark in (("start", window.start), ("stop", window.stop)):
+        if mark:
+            lines.append({"ev": kind, **mark.clock._asdict(), "blind": mark.blind or None})
+            for uuid, readings in mark.counters.items():
+                lines.append({"ev": "counters", "uuid": uuid, **dict(zip(COUNTERS, readings, strict=True))})
+    return b"".join(map(kvlines.encode, lines))
+
+
+def _reading(text: str) -> Reading:
+    return int(text) if text.isascii() and text.isdigit() and len(text) <= 20 else text[:20]
+
+
+def _decode(content: bytes, uid: int, is_open: bool) -> Window:
+    """Raises KeyError or ValueError."""
+    head, *lines = kvlines.decode(content + b"\n") or [{"v": "1"}]
+    if head["v"] != "1":
+        raise ValueError(f"format version {head['v']:.8} needs a newer gpuwho")
+    cards, marks = [], []
+    for line in lines:
+        if line.get("ev") == "gpu":
+            cards.append(Card(line["uuid"][:96], int(kvlines.number(line["gpu"])), line["name"][:96]))
+        elif line.get("ev") in ("start", "stop"):
+            now, booted = float(line["now"]), float(line["booted"])
+            if not (0 <= now < _LATEST and abs(booted) < _LATEST):
+                raise ValueError("a time is out of range")
+            marks.append(Mark(Clock(now, booted, line.get("boot"), line.get("driver")), {}, "blind" in line))
+        elif line.get("ev") == "counters" and marks:
+            marks[-1].counters[line["uuid"]] = [_reading(line.get(name, FAILED)) for name in COUNTERS]
+    if not cards or len(marks) != 2 - is_open:
+        raise ValueError("part of it is missing")
+    return Window(check_id(head["id"]), uid, cards, marks[0], marks[1] if marks[1:] else None, "new_only" in head)
+
+
+def as_stored(window: Window) -> Window:
+    """As a reader will find it: the file keeps fewer decimals than the clock has."""
+    return _decode(_encode(window), window.uid, not window.stop)
+
+
+def _digest(job_id: str) -> str:
+    """Only narrows the search: the id inside the file decides."""
+    return f"{zlib.crc32(job_id.encode()):08x}"
+
+
+class Marks:
+    """Names are `STAGE.UID.DIGEST.RANDOM`, so that nobody can take one first. STAGE is `open` or the stop's month."""
+
+    def __init__(self, state_dir: str, warn: Callable[[str], None]) -> None:
+        self.folder, self._warn = f"{state_dir}/{MARKS}", warn
+
+    def _names(self, uid: int | None, job_id: str | None) -> list[str]:
+        middle = ("" if uid is None else f".{uid}") + ("." if job_id is None else f".{_digest(job_id)}.")
+        return [name for name in names_in(self.folder) if middle in name and not name.startswith(".")]
+
+    def _read(self, uid: int | None, job_id: str | None) -> dict[str, Window]:
+        found = {}
+        for name in self._names(uid, job_id):
+            content, status = read_authored(f"{self.folder}/{name}", _SIZE_LIMIT) or (b"", None)
+            if status and name.split(".")[1] == str(status.st_uid) and uid in (None, status.st_uid):
+                try:
+                    window = _decode(content, status.st_uid, name.startswith(_OPEN))
+                except (KeyError, ValueError) as error:
+                    self._warn(f"{self.folder}/{name}: skipped, as it is no job's mark ({error})")
+                    continue
+                if job_id in (None, window.id):
+                    found[name] = window
+        return found
+
+    def windows(self, uid: int | None = None, job_id: str | None = None) -> list[Window]:
+        """Oldest first. A stop that was interrupted leaves both files, of which the stopped one counts."""
+        found = sorted(self._read(uid, job_id).values(), key=lambda window: window.stop is not None)
+        return sorted({(w.uid, w.id): w for w in found}.values(), key=lambda window: window.start.clock.now)
+
+    def add(self, window: Window) -> bool:
+        """False if that id has been started, or stopped, already. Of several that try at once, one succeeds."""
+
+        def rivals() -> set[str]:
+            return {name for name, other in self._read(window.uid, window.id).items() if other.stop or not window.stop}
+
+        stage = time.strftime("%Y-%m", time.gmtime(window.stop.clock.now)) if window.stop else _OPEN
+        while not rivals():
+            name = f"{stage}.{window.uid}.{_digest(window.id)}.{os.urandom(6).hex()}"
+            self._write(name, window)
+            if not rivals() - {name}:
+                self._unlink([other for other in self._read(window.uid, window.id) if other != name and window.stop])
+                return True
+            self._unlink([name])
+            time.sleep(os.urandom(1)[0] / 10_000)
+        return False
+
+    def check_writable(self) -> None:
+        if not os.access(self.folder, os.W_OK | os.X_OK):
+            raise GpuwhoError(
+                f"jobs cannot be marked in {self.folder}: ask the administrator to run `gpuwho collect` once as root, "
+                "or set GPUWHO_STATE_DIR to a folder of your own"
+            )
+
+    def _write(self, name: str, window: Window) -> None:
+        self.check_writable()
+        owner = window.uid if window.uid != os.geteuid() else None
+        draft = f"{self.folder}/.{name}"
+        files.replace(f"{self.folder}/{name}", _encode(window), 0o600, durable=True, draft=draft, owner=owner)
+
+    def remove(self, uid: int, job_id: str | None) -> int:
+        """Without an id, all of this user's, damaged ones too. Returns how many windows there were."""
+        found = self._read(uid, job_id)
+        names = list(found) if job_id else [name for name in self._names(uid, None) if self._is_owned(name, uid)]
+        # The open file first: left alone, it would bring a stopped window back to life.
+        self._unlink(sorted(names, reverse=True))
+        return len({window.id for window in found.values()})
+
+    def _is_owned(self, name: str, uid: int) -> bool:
+        path = f"{self.folder}/{name}"
+        return os.path.isfile(path) and os.lstat(path).st_uid == uid
+
+    def _unlink(self, names: list[str]) -> None:
+        for name in names:
+            files.remove(f"{self.folder}/{name}")

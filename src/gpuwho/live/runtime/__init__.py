@@ -1,0 +1,1 @@
+"""The runtime directory: the queue's leases, and what the collector publishes."""

@@ -1,0 +1,20 @@
+"""Showing the queue's leases in a snapshot: a card is taken from the grant on, before any memory is allocated."""
+
+from gpuwho.errors import GpuwhoError
+from gpuwho.live.model import Gpu, Lease
+from gpuwho.live.runtime.leases import claim_is_void, read_leases
+from gpuwho.procs.user_names import user_names
+
+
+def mark_leased(gpus: list[Gpu], runtime_dir: str, names: list[str], deadline: float) -> None:
+    try:
+        jobs = [job for job in read_leases(runtime_dir, names) if job.started or not claim_is_void(job)]
+    except GpuwhoError as error:
+        for gpu in [gpu for gpu in gpus if gpu.state == "free"]:
+            gpu.state, gpu.reason = "unknown", f"it may be leased: {error}"
+        return
+    users = user_names({job.uid for job in jobs}, deadline)
+    for gpu in gpus:
+        gpu.leases = [Lease(job, users[job.uid]) for job in jobs if gpu.uuid in job.gpus]
+        if gpu.leases and gpu.state == "free":
+            gpu.state, gpu.reason = "busy", f"leased to {gpu.leases[0].user} through the queue"

@@ -1,0 +1,66 @@
+"""The person behind a process, decided here for the snapshot and the log alike. docs/owners.md gives the order."""
+
+from __future__ import annotations
+
+from gpuwho.procs.owners.cgroups import Placement
+from gpuwho.procs.owners.sources import Sources, is_ordinary
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuwho._native import ProcessFacts
+
+    # An owner, the evidence, and whether a user could have forged it.
+    Finding = tuple[str, str, bool]
+
+
+class Attribution:
+    __slots__ = ("access", "job", "container", "owner", "evidence", "guess")
+
+    def __init__(self, place: Placement, owner: str, evidence: str, guess: bool) -> None:
+        self.access, self.job, self.container = place.access, place.job, place.container
+        self.owner = owner
+        self.evidence = f"guess: {evidence}" if guess else evidence
+        self.guess = guess
+
+
+UNREADABLE = Attribution(Placement(), "unknown", "the process cannot be read", False)
+
+
+def _place(pid: int, facts: ProcessFacts, sources: Sources) -> Placement:
+    """The cgroup's word, or where that leaves room for doubt, the word of an ancestor that the user cannot run."""
+    place = sources.placement(pid)
+    # PAM can put every notebook in the slice of the first user who logged in.
+    foreign_slice = place.access == "shell" and place.uid != facts.uid
+    if not (place.access == "unknown" or foreign_slice or (place.access == "slurm" and place.job is None)):
+        return place
+    for ancestor_pid, ancestor in sources.ancestors(facts):
+        if is_ordinary(ancestor.uid):
+            continue
+        if ancestor.name == "slurmstepd" and ancestor.uid == 0:
+            job = sources.read(ancestor_pid, "cmdline").partition("[")[2].partition(".")[0]
+            place.access, place.job = "slurm", job if job.isascii() and job.isdigit() else None
+        elif ancestor.name == "jupyterhub":
+            place.access = "jupyter"
+        elif ancestor.name in ("sshd", "sshd-session", "login"):
+            place.access = "shell"
+        else:
+            continue
+        break
+    return place
+
+
+def _own_account(pid: int, facts: ProcessFacts, user: str, place: Placement, sources: Sources) -> Finding:
+    if facts.uid == 0 and place.access in ("shell", "unknown") and (login := sources.login_uid(pid)):
+        return sources.name(login), f"root, logged in as uid {login}", False
+    return user, f"uid {facts.uid}", False
+
+
+def attribute(pid: int, facts: ProcessFacts, user: str, sources: Sources) -> Attribution:
+    place = _place(pid, facts, sources)
+    finding = None
+    # Most processes are simply their user's, and need not pay for importing the rest.
+    if place.container or place.notebook_user or sources.settings.owner_rules or user == str(facts.uid):
+        from gpuwho.procs.owners.evidence import Inquiry
+
+        finding = Inquiry(pid, facts, user, place, sources).conclude()
+    return Attribution(place, *(finding or _own_account(pid, facts, user, place, sources)))

@@ -1,0 +1,81 @@
+"""Where evidence about owners is read from."""
+
+from __future__ import annotations
+
+import posix
+
+from gpuwho._native import ProcessFacts, read_lineage
+from gpuwho.places import encoded
+from gpuwho.procs.owners.cgroups import Placement, parse_cgroups
+from gpuwho.procs.user_names import user_names
+from gpuwho.units import is_digits
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gpuwho.settings import Settings
+
+_READ_LIMIT = 1 << 20
+_ANCESTOR_LIMIT = 32
+_LOGIN_UNSET = 0xFFFFFFFF
+
+
+def is_ordinary(uid: int) -> bool:
+    """Whether this uid is of the kind that people get, not root's, a system account's or nobody's."""
+    return uid >= 1000 and uid != 65534
+
+
+def read_head(path: str) -> str:
+    """The start of a file; nothing if it cannot be read."""
+    content = b""
+    try:
+        descriptor = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK)
+        try:
+            while len(content) < _READ_LIMIT and (piece := posix.read(descriptor, 16384)):
+                content += piece
+        finally:
+            posix.close(descriptor)
+    except OSError:
+        pass
+    return content.decode(errors="replace")
+
+
+class Sources:
+    """Serves one batch of processes, which mostly share their cgroups and ancestors."""
+
+    def __init__(self, proc_root: str, settings: Settings, deadline: float) -> None:
+        self.settings = settings
+        self._root = proc_root
+        self._deadline = deadline
+        self._ancestors: dict[int, ProcessFacts | None] = {}
+        self._placements: dict[str, Placement] = {}
+
+    def read(self, pid: int | str, file: str) -> str:
+        return read_head(f"{self._root}/{pid}/{file}")
+
+    def placement(self, pid: int) -> Placement:
+        """The caller's own copy."""
+        text, copy = self.read(pid, "cgroup"), Placement()
+        vars(copy).update(vars(self._placements.get(text) or self._placements.setdefault(text, parse_cgroups(text))))
+        return copy
+
+    def name(self, uid: int) -> str:
+        return user_names({uid}, self._deadline)[uid]
+
+    def login_uid(self, pid: int) -> int | None:
+        text = self.read(pid, "loginuid").strip()
+        return int(text) if is_digits(text) and is_ordinary(int(text)) and int(text) < _LOGIN_UNSET else None
+
+    def ancestors(self, facts: ProcessFacts) -> Iterator[tuple[int, ProcessFacts]]:
+        """Nearest first, and without their command lines."""
+        for _ in range(_ANCESTOR_LIMIT):
+            pid = facts.parent_pid
+            if pid not in self._ancestors:
+                self._ancestors[pid] = read_lineage(encoded(self._root), pid) if 1 < pid < 1 << 32 else None
+            parent = self._ancestors[pid]
+            # A parent younger than its child has taken over the pid of the real one.
+            if parent is None or parent.start_ticks > facts.start_ticks:
+                return
+            yield pid, parent
+            facts = parent

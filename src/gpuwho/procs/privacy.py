@@ -1,0 +1,21 @@
+"""Keeping command lines, which can hold secrets, out of what is stored and published."""
+
+from gpuwho.procs.owners.mounts import hides_pids
+from gpuwho.procs.owners.sources import read_head
+from gpuwho.settings import Settings
+
+
+def program_name(command: str) -> str:
+    # Not the first argument as the kernel has it: a rewritten title is all one argument.
+    return "".join(command.split(maxsplit=1)[:1]).rpartition("/")[2]
+
+
+def keeps_arguments(settings: Settings, proc_root: str) -> bool:
+    if settings.stored_commands != "auto":
+        return settings.stored_commands == "full"
+    return not has_hidepid(proc_root)
+
+
+def has_hidepid(proc_root: str) -> bool:
+    tables = [f"{proc_root}/{name}" for name in ("self/mountinfo", "1/mountinfo", "mounts")]
+    return any(hides_pids(read_head(table), ("/proc", proc_root)) for table in tables)

@@ -1,0 +1,133 @@
+"""What is remembered of the processes on the GPUs, between one snapshot and the next."""
+
+import posix
+from time import monotonic
+
+from gpuwho import files, places
+from gpuwho._native import Lifelines, read_start_ticks
+from gpuwho.errors import InputError
+from gpuwho.procs.boot import TICKS_PER_S, BootClock
+from gpuwho.procs.owners import UNREADABLE, attribute
+from gpuwho.procs.owners.sources import Sources
+from gpuwho.procs.reader import ProcReader
+from gpuwho.procs.user_names import user_names
+from gpuwho.settings import Settings
+
+# Each snapshot checks that a pid is still the same process. Its owner and command are read again this often.
+_REFRESH_S = 0.9
+# Cgroups and ancestors seldom change, so the owner is worked out again only this often, or when the user changes.
+_ATTRIBUTION_LIFE_S = 5.0
+_MPS_SERVERS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the second is the kernel's 15-byte name
+
+
+class Record:
+    """One process, whichever GPUs it is on. Never changed once it is in the table."""
+
+    __slots__ = (
+        "pid",
+        "start_ticks",
+        "start",
+        "uid",
+        "user",
+        "cmd",
+        "is_mps_server",
+        "attribution",
+        "attributed_until",
+    )
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.start_ticks: int | None = None
+        self.start = 0
+        self.uid = -1
+        self.user = "unknown"
+        self.cmd = ""
+        self.is_mps_server = False
+        self.attribution = UNREADABLE
+        self.attributed_until = 0.0
+
+
+class ProcessTable:
+    """Safe to share between threads: its state is replaced whole, never changed in place."""
+
+    def __init__(self, root: str, settings: Settings) -> None:
+        self.root, self.settings = root, settings
+        if not files.is_folder(root):
+            raise InputError(f"{root} is not a directory: GPUWHO_PROC_ROOT must name a mounted /proc")
+        self._root = places.encoded(root)
+        self._reader = ProcReader(self._root)
+        self._clock = BootClock(root)
+        self._state: tuple[dict[int, Record], float, Lifelines] = ({}, 0.0, Lifelines({}))
+
+    def refresh_if_due(self, deadline: float) -> None:
+        """Read the known processes again. Best called while the driver is being asked."""
+        known, fresh_until, lifelines = self._state
+        now = monotonic()
+        if now >= fresh_until:
+            records = known.copy()
+            self._read(records, list(records), deadline)
+            self._state = records, now + _REFRESH_S, lifelines
+
+    def describe(self, pids: set[int], deadline: float) -> dict[int, Record]:
+        """A record for each of `pids`. All others are forgotten."""
+        self.refresh_if_due(deadline)
+        known, fresh_until, lifelines = self._state
+        if pids == lifelines.pids == known.keys() and lifelines.hold():
+            return known
+        records = {pid: known[pid] for pid in pids & known.keys()}
+        unchanged = lifelines.hold() and len(records) == len(known)
+        self._forget_reused(records, list(records.keys() - lifelines.pids if unchanged else records))
+        unread = list(pids - records.keys())
+        self._read(records, unread, deadline)
+        # They repay their cost only from the second snapshot on.
+        if self._root == b"/proc" and known and (unread or not unchanged or not lifelines.pids):
+            lifelines = Lifelines({pid: record.start_ticks for pid, record in records.items() if record.start_ticks})
+        self._state = records, fresh_until, lifelines
+        return records
+
+    def _forget_reused(self, records: dict[int, Record], pids: list[int]) -> None:
+        for pid, ticks in zip(pids, read_start_ticks(self._root, pids), strict=True):
+            if ticks is not None and pid in records and ticks != records[pid].start_ticks:
+                del records[pid]
+
+    def _read(self, records: dict[int, Record], pids: list[int], deadline: float) -> None:
+        if not pids:
+            return
+        facts = self._reader.read(pids)
+        names = user_names({found.uid for found in facts.values() if found}, deadline)
+        boot_time, now = self._clock.boot_time(), monotonic()
+        sources = Sources(self.root, self.settings, deadline)
+        for pid, found in facts.items():
+            before = records.get(pid)
+            if found is None:
+                records[pid] = before or Record(pid)
+                continue
+            if before and before.start_ticks != found.start_ticks:
+                before = None
+            record = records[pid] = Record(pid)
+            record.start_ticks, record.start = found.start_ticks, boot_time + found.start_ticks // TICKS_PER_S
+            record.uid, record.user = found.uid, names[found.uid]
+            # A process that is exiting has lost its command line already, and may have left its cgroup.
+            exiting = before if not found.command else None
+            if exiting:
+                record.cmd, record.is_mps_server = exiting.cmd, exiting.is_mps_server
+            else:
+                record.cmd = found.command or found.name
+                record.is_mps_server = (found.program or found.name).endswith(_MPS_SERVERS)
+            if before and before.user == record.user and (exiting or now < before.attributed_until):
+                record.attribution, record.attributed_until = before.attribution, before.attributed_until
+            else:
+                record.attribution = attribute(pid, found, record.user, sources)
+                record.attributed_until = now + _ATTRIBUTION_LIFE_S
+
+
+_tables: dict[str, ProcessTable] = {}
+# A child that goes on to close every descriptor must find none of ours among them.
+posix.register_at_fork(after_in_child=_tables.clear)
+
+
+def table_for(root: str, settings: Settings) -> ProcessTable:
+    table = _tables.get(root)
+    if table is None or table.settings is not settings:
+        table = _tables[root] = ProcessTable(root, settings)
+    return table

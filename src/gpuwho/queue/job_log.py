@@ -1,0 +1,114 @@
+"""The queue's history: each user's own files in the spool. Read as untrusted, and never billed from."""
+
+from __future__ import annotations
+
+import posix
+import time
+
+from gpuwho import files, kvlines
+from gpuwho.live.runtime.leases import LABEL_LIMIT
+from gpuwho.live.runtime.shared_folders import SPOOL, names_in
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gpuwho.live.runtime.leases import Job
+
+_PREFIX = "queue-"
+_BLOCK_SIZE = 1 << 16
+_READ_LIMIT = 64 << 20
+_LONGEST_HOLD_S = 366 * 86400
+
+
+class Hold:
+    """One unbroken stretch for which a job had its lanes."""
+
+    def __init__(self, label: str, gpus: tuple[str, ...], begin: float, end: float, wait_s: float | None) -> None:
+        self.label, self.gpus, self.begin, self.end, self.wait_s = label, gpus, begin, end, wait_s
+
+    @classmethod
+    def of_holder(cls, job: Job, now: float) -> Hold:
+        return cls(job.label, job.gpus, job.since, now, None if job.held_s else max(job.since - job.arrived, 0))
+
+    @classmethod
+    def from_line(cls, line: dict[str, str]) -> Hold:
+        """Raises KeyError or ValueError."""
+        begin, end, wait_s = (kvlines.number(line[key]) for key in ("begin", "t", "wait_s"))
+        if not 0 <= end - begin <= _LONGEST_HOLD_S:
+            raise ValueError("no hold is that long")
+        return cls(line["label"][:LABEL_LIMIT], tuple(kvlines.items(line["gpus"])), begin, end, wait_s)
+
+
+def _month_of(moment: float) -> str:
+    return time.strftime("%Y-%m", time.gmtime(max(moment, 0)))
+
+
+def _open_own(stem: str) -> int:
+    # Anyone can take the plain name first, so a random one stands by.
+    for path in (f"{stem}.log", f"{stem}-{posix.urandom(6).hex()}.log"):
+        try:
+            descriptor, status = files.open_regular(path, posix.O_RDWR | posix.O_APPEND | posix.O_CREAT)
+        except OSError as error:
+            failure = error
+            continue
+        if status.st_uid == posix.geteuid():
+            posix.fchmod(descriptor, 0o644)
+            return descriptor
+        posix.close(descriptor)
+    raise failure
+
+
+def append(state_dir: str, lines: list[dict[str, object]]) -> None:
+    """Raises OSError."""
+    descriptor = _open_own(f"{state_dir}/{SPOOL}/{_PREFIX}{_month_of(time.time())}.{posix.geteuid()}")
+    try:
+        size = posix.fstat(descriptor).st_size
+        torn = size and posix.pread(descriptor, 1, size - 1) != b"\n"
+        files.write_all(descriptor, b"\n" * bool(torn) + b"".join([kvlines.encode({"v": 1} | line) for line in lines]))
+    finally:
+        posix.close(descriptor)
+
+
+def _newest_first(descriptor: int, size: int) -> Iterator[dict[str, str]]:
+    position, rest = size, b""
+    while position > max(size - _READ_LIMIT, 0):
+        length = min(position, _BLOCK_SIZE)
+        position -= length
+        block = posix.pread(descriptor, length, position) + rest[:_BLOCK_SIZE]
+        first, line_end, whole = block.partition(b"\n") if position else (b"", b"", block)
+        rest = first + line_end
+        yield from reversed(kvlines.decode(whole))
+
+
+def read_since(state_dir: str, since: float) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each line written since then, with its author. Lines that make no sense are passed over."""
+    folder, first_name = f"{state_dir}/{SPOOL}", _PREFIX + _month_of(since)
+    for name in [name for name in names_in(folder) if name.startswith(_PREFIX) and name >= first_name]:
+        try:
+            descriptor, status = files.open_regular(f"{folder}/{name}")
+        except OSError:
+            continue
+        try:
+            for line in _newest_first(descriptor, status.st_size * (status.st_mtime >= since - 1)):
+                try:
+                    moment = kvlines.number(line["t"])
+                except (KeyError, ValueError):
+                    continue
+                # Lines are in order, but for jobs that ended at much the same time.
+                if moment < since - 600:
+                    break
+                if since <= moment <= time.time() + 86400 and line.get("v") == "1":
+                    yield status.st_uid, line
+        finally:
+            posix.close(descriptor)
+
+
+def holds_in(lines: list[tuple[int, dict[str, str]]]) -> list[Hold]:
+    holds = []
+    for _, line in lines:
+        try:
+            holds += [Hold.from_line(line)] if line.get("ev") == "hold" else []
+        except (KeyError, ValueError):
+            continue
+    return holds

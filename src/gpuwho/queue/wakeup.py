@@ -1,0 +1,63 @@
+"""Each waiter sleeps on a FIFO of its own, so that a free lane wakes one process and not all of them.
+
+A ring that stays unread shows, to everyone alike, since when its waiter has not been listening.
+"""
+
+import posix
+import stat
+import time
+
+from gpuwho import _native, files
+from gpuwho.live.runtime.leases import Job
+from gpuwho.live.runtime.shared_folders import QUEUE
+
+
+def wakeup_path(runtime_dir: str, job_id: str) -> str:
+    return f"{runtime_dir}/{QUEUE}/{job_id}.bell"
+
+
+def make_fifo(path: str, mode: int) -> int:
+    """A descriptor that reads it, and never sees an end of file."""
+    files.remove(path)
+    posix.mkfifo(path, 0o600)
+    descriptor = posix.open(path, posix.O_RDWR | posix.O_NONBLOCK | posix.O_NOFOLLOW)
+    posix.fchmod(descriptor, mode)
+    return descriptor
+
+
+class Wakeup:
+    def __init__(self, runtime_dir: str, job_id: str) -> None:
+        self._path = wakeup_path(runtime_dir, job_id)
+        self._descriptor = make_fifo(self._path, 0o622)
+
+    def rings_within(self, seconds: float) -> bool:
+        from select import POLLIN, poll
+
+        poller = poll()
+        poller.register(self._descriptor, POLLIN)
+        return bool(poller.poll(max(seconds, 0) * 1000) and posix.read(self._descriptor, 65536))
+
+    def close(self) -> None:
+        posix.close(self._descriptor)
+        files.remove(self._path)
+
+
+def unanswered_for(runtime_dir: str, job: Job, ring: bool = False) -> float | None:
+    """How many seconds its bell has been ringing. None: nobody is behind it."""
+    try:
+        descriptor = posix.open(wakeup_path(runtime_dir, job.id), posix.O_WRONLY | posix.O_NONBLOCK | posix.O_NOFOLLOW)
+    except OSError:
+        return None
+    try:
+        status = posix.fstat(descriptor)
+        if not stat.S_ISFIFO(status.st_mode) or status.st_uid != job.uid:
+            return None
+        if _native.unread_bytes(descriptor) > 0:
+            return abs(time.time() - status.st_mtime)
+        if ring:
+            posix.write(descriptor, b"!")
+    except OSError:
+        return None
+    finally:
+        posix.close(descriptor)
+    return 0.0

@@ -1,0 +1,1 @@
+"""The process that `gpuwho run` leaves around a command."""

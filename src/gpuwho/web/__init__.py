@@ -1,0 +1,1 @@
+"""The board, the bill over HTTP, and Prometheus metrics. Needs the `web` extra."""

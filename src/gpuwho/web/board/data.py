@@ -1,0 +1,129 @@
+"""All that the page shows. Its figures are the bill's own rows: the page only filters and adds them."""
+
+import time
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date, timedelta
+from itertools import pairwise
+
+from gpuwho import csvtext
+from gpuwho.billing import sources
+from gpuwho.billing.bill import COLUMNS, Accounts, whole_minutes
+from gpuwho.billing.rates import Prices
+from gpuwho.history import Line, Warn
+from gpuwho.history.query import periods
+from gpuwho.history.query.amounts import GIB_HOUR
+from gpuwho.history.times import format_moment
+from gpuwho.live.model import short_name
+from gpuwho.settings import load_settings
+from gpuwho.text import inert
+from gpuwho.units import GIB
+from gpuwho.web.board.sql import month_to_date
+
+# Each range's button, the hours between the points of its chart, and how those are labelled.
+_RANGES = {
+    "today": ("Today", 1, "%H:%M"),
+    "week": ("7 days", 6, "%a %d %H:%M"),
+    "month": ("30 days", 24, "%b %d"),
+    "quarter": ("Quarter", 24, "%b %d"),
+}
+
+
+def _points(since: int, until: int, step_h: int) -> list[int]:
+    """The edges of a chart's points: local midnights, and so many hours on from each."""
+    first, last = date.fromtimestamp(since), date.fromtimestamp(until)
+    midnights = [int(periods.midnight(first + timedelta(days))) for days in range((last - first).days + 2)]
+    inner = [
+        moment
+        for begin, end in pairwise(midnights)
+        # A day on which the clocks go back is an hour longer, and only the hourly chart gives that a point.
+        for moment in range(begin, end - 3600 * (step_h > 1), step_h * 3600)
+    ]
+    return [since, *(moment for moment in inner if since < moment < until), until]
+
+
+def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
+    label, _, stamp = _RANGES[name]
+    bill = accounts.bill(edges[0], edges[-1])
+    places = {(row["user"], row["server"], row["access"]): place for place, row in enumerate(bill.rows)}
+    use: list[Counter[int]] = [Counter() for _ in bill.rows]
+    for since, key, _, amount, _ in accounts.entries:
+        if edges[0] <= since < edges[-1]:
+            use[places[key]][bisect_right(edges, since) - 1] += amount.byte_minutes
+    hours = [max(min(until, now) - since, 1) / 3600 for since, until in pairwise(edges)]
+    csv_lines = bill.to_csv().split("\n")[1:-1]
+    rows = [
+        {column: row[column] for column in COLUMNS[3:-1]}
+        | {column: inert(row[column]) for column in COLUMNS[:3]}
+        | {"cents": None if row["charge"] is None else int(row["charge"] * 100), "guess": bool(row["guessed_hours"])}
+        | {
+            "csv": line,
+            "mean_gib": [(point, round(size / GIB_HOUR / hours[point], 2)) for point, size in sizes.items()],
+        }
+        for row, line, sizes in zip(bill.rows, csv_lines, use, strict=True)
+    ]
+    return {
+        "name": name,
+        "label": label,
+        "window": f"{format_moment(edges[0])} to {format_moment(now)}",
+        "points": [time.strftime(stamp, time.localtime(moment)) for moment in edges[:-1]],
+        "rows": rows,
+        "notes": list(map(inert, bill.notes())),
+    }
+
+
+def _tracked(server: sources.Tracked) -> Line:
+    history = server.parts[0].history
+    facts = history.server
+    cards = Counter((short_name(gpu.name), gpu.mem_total) for gpu in facts.gpus if gpu.present)
+    return {
+        "name": inert(server.name),
+        "planned": False,
+        "gpu_count": sum(cards.values()) or None,
+        "gpus": [
+            inert(f"{n} \u00d7 {name}" + (f", {size / GIB:.0f} GiB" if size else ""))
+            for (name, size), n in cards.items()
+        ],
+        "cores": facts.cores,
+        "threads": facts.threads,
+        "memory_gib": facts.memory_bytes and round(facts.memory_bytes / GIB),
+        "note": f"last seen {format_moment(history.observed_until)}"
+        if history.observed_until
+        else "no collector state",
+    }
+
+
+def _planned(entry: Line) -> Line:
+    count, model = entry.get("gpus"), entry.get("model")
+    cards = " \u00d7 ".join(str(part) for part in (count, model or (count and "GPU")) if part)
+    return {
+        "name": inert(entry["name"]),
+        "planned": True,
+        "gpu_count": count,
+        "gpus": [inert(cards)] * bool(cards),
+        "cores": entry.get("cores"),
+        "threads": entry.get("threads"),
+        "note": inert(entry.get("note", "")),
+        "memory_gib": entry.get("memory") and round(entry["memory"] / GIB),
+    }
+
+
+def build(source_names: Sequence[str], rate: str | None, now: float, warn: Warn, simulated: bool) -> Line:
+    settings = load_settings()
+    prices = Prices(settings, rate)
+    edges = {name: _points(*whole_minutes(*periods.window(now, name), now), _RANGES[name][1]) for name in _RANGES}
+    with sources.opened(source_names, now, warn) as servers:
+        accounts = Accounts(servers, (edge for each in edges.values() for edge in each), prices)
+    models = {gpu.name for server in servers for gpu in server.parts[0].history.server.gpus}
+    return {
+        "title": inert(settings.board_title),
+        "simulated": simulated,
+        "made": time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(now)),
+        "currency": inert(prices.currency),
+        "rates": inert(prices.describe()),
+        "sql": month_to_date(prices, models),
+        "csv_header": csvtext.encode([COLUMNS]).rstrip(),
+        "servers": [*map(_tracked, servers), *map(_planned, settings.board_planned)],
+        "ranges": [_range(name, each, accounts, now) for name, each in edges.items()],
+    }

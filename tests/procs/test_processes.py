@@ -169,7 +169,7 @@ def test_a_slow_failing_lookup_is_made_once_blocks_nobody_and_is_repaired(server
     (directory / "slow").touch()
     out = server.python(f"""
 import gpuwho, pathlib, time
-from gpuwho.live import names
+from gpuwho.procs import user_names
 folder = pathlib.Path({str(directory)!r})
 users = lambda: {{p.user for p in gpuwho.snapshot().gpus[0].procs}}
 print(users(), users(), folder.joinpath("lookups").read_text())
@@ -180,7 +180,7 @@ while time.monotonic() < past_two_refreshes: users()
 print(folder.joinpath("lookups").read_text())
 
 folder.joinpath("up").touch()
-names.monotonic = lambda: time.monotonic() + 60
+user_names.monotonic = lambda: time.monotonic() + 60
 while users() != {{"dana"}}: pass
 """)
     assert out == "{'70001'} {'70001'} .\n.\n"

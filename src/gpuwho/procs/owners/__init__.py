@@ -27,7 +27,7 @@ UNREADABLE = Attribution(Placement(), "unknown", "the process cannot be read", F
 
 
 def _place(pid: int, facts: ProcessFacts, sources: Sources) -> Placement:
-    """The cgroup's word, or where that leaves room for doubt, the word of an ancestor that the user cannot run."""
+    """The placement by the cgroup or, where that says too little, by an ancestor that no ordinary user runs."""
     place = sources.placement(pid)
     # PAM can put every notebook in the slice of the first user who logged in.
     foreign_slice = place.access == "shell" and place.uid != facts.uid
@@ -58,9 +58,9 @@ def _own_account(pid: int, facts: ProcessFacts, user: str, place: Placement, sou
 def attribute(pid: int, facts: ProcessFacts, user: str, sources: Sources) -> Attribution:
     place = _place(pid, facts, sources)
     finding = None
-    # Most processes are simply their user's, and need not pay for importing the rest.
-    if place.container or place.notebook_user or sources.settings.owner_rules or user == str(facts.uid):
-        from gpuwho.procs.owners.evidence import Inquiry
+    # Most processes belong to their own uid, and skip this import.
+    if place.container or place.notebook_unit or sources.settings.owner_rules or user == str(facts.uid):
+        from gpuwho.procs.owners.evidence import OwnerSearch
 
-        finding = Inquiry(pid, facts, user, place, sources).conclude()
+        finding = OwnerSearch(pid, facts, user, place, sources).find()
     return Attribution(place, *(finding or _own_account(pid, facts, user, place, sources)))

@@ -1,21 +1,22 @@
-"""What /proc/PID/cgroup says of how a process came to run."""
+"""Parses /proc/PID/cgroup: the session, Slurm job, notebook unit or container that a process is in."""
 
 from gpuwho.units import is_digits
 
 _HEX = frozenset("0123456789abcdef")
-# cgroup v1 has a line for each controller, and they can disagree: the most telling wins.
+# cgroup v1 has a line for each controller, and they can disagree: the later in this list wins.
 _RANKS = ("unknown", "service", "shell", "jupyter", "slurm", "container")
-_NOT_USERS = ("lab", "notebook", "server", "hub", "singleuser")
+JUPYTER_WORDS = ("lab", "notebook", "server", "hub", "singleuser")
 
 
 class Placement:
     access = "unknown"
-    path = ""
+    path = host_path = ""
+    """The cgroup, and the start of it that the host named: without what a container named below its own."""
     job: str | None = None
     container: str | None = None
     uid: int | None = None
-    """Whose slice or Slurm job it is in."""
-    notebook_user: str | None = None
+    """The user whose slice or Slurm job the process is in."""
+    notebook_unit = ""
     delegated = False
     """Whether the path runs below user@UID.service, where the user does the naming."""
 
@@ -25,12 +26,27 @@ def _number_between(part: str, prefix: str, suffix: str = "") -> int | None:
     return int(digits) if part.startswith(prefix) and part.endswith(suffix) and is_digits(digits) else None
 
 
-def _container_id(part: str) -> str | None:
+def is_container_id(text: str) -> bool:
+    return len(text) == 64 and _HEX.issuperset(text)
+
+
+def _container(parent: str, part: str, child: str) -> str | None:
+    """The id or name of the container whose cgroup is `part`. The monitors of LXC and nspawn run on the host."""
+    if part.startswith("lxc.payload.") or parent in ("lxc", "lxc.payload"):
+        return part.removeprefix("lxc.payload.")
     if len(part) >= 64:
-        for word in part.replace(".", "-").replace(":", "-").replace("_", "-").split("-"):
-            if len(word) == 64 and _HEX.issuperset(word):
-                return word
-    return None
+        for word in filter(is_container_id, part.replace(".", "-").replace(":", "-").replace("_", "-").split("-")):
+            return word
+    name, _, kind = part.rpartition(".")
+    is_machine = kind == "scope" and parent.startswith("machine") and parent.endswith(".slice")
+    is_nspawn = part.startswith("systemd-nspawn@") or (child == "payload" and kind in ("scope", "service"))
+    if not (is_machine or is_nspawn or kind == "libvirt-lxc") or child == "supervisor":
+        return None
+    name = _unescape_unit(name.removeprefix("machine-").rpartition("@")[2])
+    driver, _, numbered = name.partition("-")  # libvirt's names are DRIVER-NUMBER-NAME, once DRIVER-NAME
+    if driver == "lxc":
+        return numbered.partition("-")[2] if is_digits(numbered.partition("-")[0]) else numbered
+    return None if driver == "qemu" else name
 
 
 def _unescape_unit(name: str) -> str:
@@ -54,7 +70,7 @@ def _read_slurm(parts: list[str], place: Placement) -> None:
             return
 
 
-def _read_system_parts(parts: list[str], place: Placement) -> None:
+def _read_host_parts(parts: list[str], place: Placement) -> None:
     for position, part in enumerate(parts):
         is_slurm_root = position == 0 and (part == "slurm" or part.startswith("slurm_"))
         if is_slurm_root or part == "slurmd.service" or ("slurmstepd" in part and part.endswith(".scope")):
@@ -62,12 +78,14 @@ def _read_system_parts(parts: list[str], place: Placement) -> None:
             return
         uid = _number_between(part, "user-", ".slice")
         if uid is not None or (uid := _number_between(part, "user@", ".service")) is not None:
-            place.access, place.uid = "shell", uid
+            place.access, place.uid, place.delegated = "shell", uid, part.endswith(".service")
+            if place.delegated:
+                return
         elif part.startswith("jupyter") and part.endswith(".service"):
             place.access = "jupyter"
-            name = part.removesuffix(".service").removesuffix("-singleuser").removeprefix("jupyter-")
-            if part.startswith("jupyter-") and name and name not in _NOT_USERS:
-                place.notebook_user = _unescape_unit(name)
+            unit = _unescape_unit(part.removesuffix(".service"))
+            unit = unit.replace("@", "-", 1) if "@" in unit.partition("-")[0] else unit  # jupyter@NAME
+            place.notebook_unit = "" if unit.partition("-")[2] in ("", *JUPYTER_WORDS) else unit
             return
         elif part.endswith(".service") and place.access == "unknown":
             place.access = "shell" if part in ("ssh.service", "sshd.service") else "service"
@@ -75,19 +93,15 @@ def _read_system_parts(parts: list[str], place: Placement) -> None:
 
 def _parse_path(path: str) -> Placement:
     place = Placement()
-    place.path = path
+    place.path = place.host_path = path
     parts = [part for part in path.removesuffix(" (deleted)").split("/") if part not in ("", "..")]
-    system_parts = parts
-    for position, part in enumerate(parts):
-        if _number_between(part, "user@", ".service") is not None:
-            system_parts, place.delegated = parts[: position + 1], True
+    # The outermost container, because a container names the cgroups below its own.
+    for position, neighbours in enumerate(zip(["", *parts], parts, [*parts[1:], ""], strict=False)):
+        if container := _container(*neighbours):
+            place.container, place.host_path = container, "/".join(["", *parts[: position + 1]])
+            del parts[position:]
             break
-    # The outermost id, because a container that runs systemd names the cgroups below its own.
-    for position, part in enumerate(parts):
-        if container := _container_id(part):
-            place.container, system_parts = container, system_parts[:position]
-            break
-    _read_system_parts(system_parts, place)
+    _read_host_parts(parts, place)
     if place.container:
         place.access = "container"
     return place
@@ -96,4 +110,4 @@ def _parse_path(path: str) -> Placement:
 def parse_cgroups(text: str) -> Placement:
     paths = {line.split(":", 2)[2]: None for line in text.split("\n") if line.count(":") >= 2}
     places = [_parse_path(path) for path in paths if path != "/"]
-    return max(places, key=lambda place: (_RANKS.index(place.access), place.job is not None), default=Placement())
+    return max(places, key=lambda p: (_RANKS.index(p.access), bool(p.job), p.uid is not None), default=Placement())

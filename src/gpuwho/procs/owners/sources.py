@@ -1,13 +1,14 @@
-"""Where evidence about owners is read from."""
+"""Reads the evidence about owners: files of /proc, ancestors and user names."""
 
 from __future__ import annotations
 
 import posix
+from time import monotonic
 
 from gpuwho._native import ProcessFacts, read_lineage
 from gpuwho.places import encoded
 from gpuwho.procs.owners.cgroups import Placement, parse_cgroups
-from gpuwho.procs.user_names import user_names
+from gpuwho.procs.user_names import PATIENCE_S, user_names
 from gpuwho.units import is_digits
 
 TYPE_CHECKING = False
@@ -27,7 +28,7 @@ def is_ordinary(uid: int) -> bool:
 
 
 def read_head(path: str) -> str:
-    """The start of a file; nothing if it cannot be read."""
+    """The first MiB of a file, or "" if the file cannot be read."""
     content = b""
     try:
         descriptor = posix.open(path, posix.O_RDONLY | posix.O_NONBLOCK)
@@ -42,12 +43,12 @@ def read_head(path: str) -> str:
 
 
 class Sources:
-    """Serves one batch of processes, which mostly share their cgroups and ancestors."""
+    """A cache for one batch of processes, which mostly share their cgroups and ancestors."""
 
     def __init__(self, proc_root: str, settings: Settings, deadline: float) -> None:
         self.settings = settings
         self._root = proc_root
-        self._deadline = deadline
+        self.deadline = min(deadline, monotonic() + PATIENCE_S)  # for all of the batch's name lookups together
         self._ancestors: dict[int, ProcessFacts | None] = {}
         self._placements: dict[str, Placement] = {}
 
@@ -55,13 +56,13 @@ class Sources:
         return read_head(f"{self._root}/{pid}/{file}")
 
     def placement(self, pid: int) -> Placement:
-        """The caller's own copy."""
+        """A copy, which the caller may change."""
         text, copy = self.read(pid, "cgroup"), Placement()
         vars(copy).update(vars(self._placements.get(text) or self._placements.setdefault(text, parse_cgroups(text))))
         return copy
 
     def name(self, uid: int) -> str:
-        return user_names({uid}, self._deadline)[uid]
+        return user_names({uid}, self.deadline)[uid]
 
     def login_uid(self, pid: int) -> int | None:
         text = self.read(pid, "loginuid").strip()

@@ -29,7 +29,7 @@ class BackgroundCall:
         self._running.release()
 
     def wait(self, timeout_s: float) -> bool:
-        """Whether the call has ended. Raises what it raised."""
+        """Whether the function has ended in time. An exception from the function is raised here."""
         if not self._running.acquire(timeout=min(max(timeout_s, 0), _thread.TIMEOUT_MAX)):
             return False
         self._running.release()

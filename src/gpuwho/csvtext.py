@@ -1,4 +1,4 @@
-"""CSV in which no cell is a formula to a spreadsheet."""
+"""Writes CSV, quoting any cell that a spreadsheet would run as a formula."""
 
 import csv
 import io

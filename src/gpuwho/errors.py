@@ -2,7 +2,7 @@
 
 
 class GpuwhoError(Exception):
-    """The base of them all. Its text is one line that names the cause."""
+    """The base class of gpuwho's errors. The message is one line that names the cause."""
 
     exit_code = 1
 

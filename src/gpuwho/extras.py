@@ -1,4 +1,4 @@
-"""Several servers as one: the bill, the database, the board and the metrics."""
+"""The optional extras (`db`, `web`): telling when one is needed, and the error when it is not installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ def is_url(source: str) -> bool:
 
 @contextmanager
 def extra(name: str) -> Iterator[None]:
-    """Around the imports that need this optional extra."""
+    """Wrap the imports of an optional extra, so that a missing module gives advice on installing it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -6,7 +6,7 @@ import stat
 
 
 def open_regular(path: str, flags: int = posix.O_RDONLY, mode: int = 0o644) -> tuple[int, posix.stat_result]:
-    """A descriptor and its status. Refuses anything but a plain file with one name, and never blocks."""
+    """A descriptor and its status. Refuses all but a regular file with one hard link, and never blocks."""
     descriptor = posix.open(path, flags | posix.O_NOFOLLOW | posix.O_NONBLOCK | posix.O_NOCTTY, mode)
     status = posix.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
@@ -49,7 +49,7 @@ def replace(
     draft: str | None = None,
     owner: int | None = None,
 ) -> None:
-    """Readers see the old content or the new. Writers that do not take turns each need their own `draft`."""
+    """Replace a file atomically. Concurrent writers each need their own `draft`, the temporary file's path."""
     draft = draft or f"{path}.new"
     remove(draft)
     descriptor = posix.open(draft, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
@@ -84,7 +84,7 @@ def is_folder(path: str) -> bool:
 
 
 def make_folder(path: str, mode: int = 0o755) -> None:
-    """Create it and its parents whatever the umask. One that exists is left as it is."""
+    """Create a folder and its parents, ignoring the umask. An existing folder keeps its mode."""
     if is_folder(path):
         return
     make_folder(path.rstrip("/").rpartition("/")[0] or ".")

@@ -1,4 +1,4 @@
-"""Compact JSON for commands that must start fast: importing json or orjson would cost more than they do."""
+"""Compact JSON for commands that must start fast: importing json or orjson takes longer than such a command runs."""
 
 
 def _escape(character: str) -> str:
@@ -14,7 +14,7 @@ def _string(text: str) -> str:
 
 
 def encode(value: object) -> str:
-    """One line of printable ASCII, and so as inert on a terminal as it is valid in any locale."""
+    """One line of printable ASCII, which is safe on a terminal and valid in any locale."""
     if isinstance(value, str):
         return _string(value)
     if value is None:

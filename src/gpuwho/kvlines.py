@@ -6,7 +6,7 @@ _LARGEST = 1e18
 
 
 def encode(fields: dict[str, object]) -> bytes:
-    """None is left out. Text is made inert, which also rids it of tabs and line ends."""
+    """One line, without the fields that are None. Control characters, and so tabs and line ends, are escaped."""
     pairs = [f"{key}={inert(_as_text(value))}" for key, value in fields.items() if value is not None]
     return ("\t".join(pairs) + "\n").encode()
 
@@ -18,7 +18,7 @@ def _as_text(value: object) -> str:
 
 
 def decode(content: bytes) -> list[dict[str, str]]:
-    """The finished lines."""
+    """The fields of each line. A last line with no line end is still being written, and is left out."""
     lines = content.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n").split("\n")[:-1]
     return [
         {key: value for pair in line.split("\t") for key, _, value in (pair.partition("="),)} for line in lines if line
@@ -26,7 +26,7 @@ def decode(content: bytes) -> list[dict[str, str]]:
 
 
 def number(text: str) -> float:
-    """Raises ValueError unless it is finite and not negative."""
+    """Raises ValueError unless the number is finite and not negative."""
     value = float(text)
     if not 0 <= value < _LARGEST:
         raise ValueError(f"{text} is out of range")

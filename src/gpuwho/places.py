@@ -1,11 +1,11 @@
-"""Where things are on disk."""
+"""The paths of gpuwho's files and folders, and the environment variables that override them."""
 
 import posix
 import sys
 
 
 def variable(name: str) -> str | None:
-    """An environment variable; an empty one counts as unset. `os.environ` keeps this dictionary current."""
+    """An environment variable; an empty one counts as unset. `os.environ` writes through to `posix.environ`."""
     value = posix.environ.get(name.encode())
     return value.decode(sys.getfilesystemencoding(), "surrogateescape") if value else None
 

@@ -1,4 +1,4 @@
-"""Other people's text, made safe and measured for a terminal."""
+"""Escapes, measures and shortens untrusted text for a terminal."""
 
 _ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -13,14 +13,14 @@ def _escape(character: str) -> str:
 
 
 def inert(text: str) -> str:
-    """`text` with control, format and direction characters spelled out, so that it cannot act on a terminal."""
+    """`text` with control, format and direction characters escaped, so that a terminal only displays it."""
     if text.isprintable():
         return text
     return "".join([character if character.isprintable() else _escape(character) for character in text])
 
 
 def width(text: str) -> int:
-    """The columns that inert text takes."""
+    """The terminal columns that `text` takes, once `inert` has escaped it."""
     if text.isascii():
         return len(text)
     from unicodedata import category, east_asian_width
@@ -29,7 +29,7 @@ def width(text: str) -> int:
 
 
 def cut(text: str, columns: int | None) -> str:
-    """Inert text shortened to fit, with an ellipsis. None: no limit."""
+    """Escaped text shortened to `columns`, with an ellipsis. None: no limit."""
     if columns is None or width(text) <= columns:
         return text
     room = columns - 1

@@ -1,4 +1,4 @@
-"""Sizes and lengths of time, as people type and read them."""
+"""Parses and formats sizes, durations and prices."""
 
 from gpuwho.errors import InputError
 
@@ -74,7 +74,7 @@ def format_clock(seconds: float) -> str:
 
 
 def parse_rate(text: str) -> str:
-    """The text of a decimal price, checked. It stays text, because a float is not money."""
+    """Validate a decimal price. The price stays text, because a float would round it."""
     whole, _, fraction = text.strip().partition(".")
     if not is_digits(whole + fraction) or len(whole) > 9 or len(fraction) > 18:
         raise InputError(f"{text!r:.40} is not a rate: write the price of a GiB-hour like 0.04")

@@ -1,4 +1,4 @@
-"""When this machine booted, which is what /proc counts start times from."""
+"""The boot's id, and the boot time, from which /proc counts start times."""
 
 import posix
 import time
@@ -22,7 +22,7 @@ class BootClock:
         self._latest = (float("inf"), 0)
 
     def boot_time(self) -> int:
-        """Epoch seconds. It moves when the clock is stepped, so it is read again then."""
+        """Epoch seconds. Stepping the clock moves the boot time, so /proc/stat is read again after a step."""
         estimate = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         estimate_then, boot_time = self._latest
         if abs(estimate - estimate_then) > 0.5:

@@ -20,13 +20,13 @@ _LONGEST_SLEEP_S = 3600.0
 
 
 class ExitWatch:
-    """Watches through pidfds. Where there are none to be had, `sleep` merely sleeps."""
+    """Watches processes through pidfds. Without pidfds, `sleep` is a plain sleep."""
 
     def __init__(self, proc_root: str) -> None:
         self._root = os.fsencode(proc_root)
         self._pidfds: dict[Identity, int] = {}
         self._exited: set[Identity] = set()
-        # The driver can lag behind an exit, so looks come quickly after one, and then ever more slowly.
+        # The driver can lag behind an exit, so sleeps are short after an exit, and then back off exponentially.
         self._retry_s = _LONGEST_SLEEP_S
 
     def follow(self, gpus: list[Gpu]) -> None:

@@ -1,11 +1,11 @@
-"""What this machine is: its name, processors and memory."""
+"""This machine's name, processors and memory."""
 
 import os
 from glob import glob
 
 from gpuwho.procs.owners.sources import read_head
 
-# The kernel gives the first pid namespace this fixed number.
+# The kernel gives the initial pid namespace this fixed inode number.
 _HOST_NAMESPACE = "pid:[4026531836]"
 
 

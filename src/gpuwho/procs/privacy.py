@@ -6,7 +6,7 @@ from gpuwho.settings import Settings
 
 
 def program_name(command: str) -> str:
-    # Not the first argument as the kernel has it: a rewritten title is all one argument.
+    # The first word, not argv[0]: a process that rewrites its title puts its arguments in argv[0] too.
     return "".join(command.split(maxsplit=1)[:1]).rpartition("/")[2]
 
 

@@ -1,4 +1,4 @@
-"""Reads processes through the extension without ever being stuck behind one of them.
+"""Reads processes through the extension with a timeout, so that one hung process cannot block the rest.
 
 Reading a command line waits for that process's memory lock, which a hung driver or file system can hold for ever.
 """

@@ -1,4 +1,4 @@
-"""A process's descendants: who they are, what memory they hold, and stopping them all."""
+"""A process's descendants: listing them, summing their memory, and stopping them."""
 
 import os
 import signal
@@ -38,18 +38,18 @@ def descendants(pid: int) -> list[int]:
 
 
 def memory_exceeds(pids: list[int], limit_bytes: float) -> int | None:
-    """What they hold together, if that is over the limit."""
+    """The bytes of host memory that `pids` hold together, if that is over the limit."""
     resident = {pid: int([*read_head(f"/proc/{pid}/statm").split(), "0", "0"][1]) * _PAGE_SIZE for pid in pids}
     if sum(resident.values()) <= limit_bytes:
         return None
-    # Forked workers share most of their pages. Counting each page once is slow, so it is done only now.
+    # Forked workers share most of their pages. PSS counts each page once but is slow, so RSS is tried first.
     shares = {pid: read_head(f"/proc/{pid}/smaps_rollup").partition("\nPss:")[2].split()[:1] for pid in pids}
     total = sum(int(share[0]) * 1024 if share else resident[pid] for pid, share in shares.items())
     return total if total > limit_bytes else None
 
 
 def stop_all(find: Callable[[], list[int]], grace_s: float) -> None:
-    """SIGTERM, the grace period, then SIGKILL, to what `find` gives now and later."""
+    """SIGTERM, the grace period, then SIGKILL, to every pid that `find` returns now or on a later call."""
     known: dict[int, int] = {}
 
     def signal_living(*numbers: int) -> bool:

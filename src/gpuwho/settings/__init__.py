@@ -23,7 +23,7 @@ class Settings:
     currency: str = ""
     rate: str = "0.04"
     rates: tuple[tuple[str, str, str], ...] = ()
-    """The price, the model and the date, of which the last two may be empty."""
+    """Each is (price, GPU model, first day). The model and the day may be empty."""
     board_title: str = "GPU use and charges"
     board_planned: tuple[dict[str, object], ...] = ()
     database_url: str | None = None
@@ -35,7 +35,7 @@ _latest: tuple[object, Settings] = (None, _DEFAULTS)
 
 
 def load_settings() -> Settings:
-    """The settings as the file stands now. Costs one stat while it is unchanged."""
+    """The settings as the file stands now. Costs one stat while the file is unchanged."""
     global _latest
     path = places.settings_file()
     fingerprint = textfile.fingerprint(path)

@@ -1,4 +1,4 @@
-"""Parsed settings, kept beside the text they came from, because importing a TOML parser takes 19 ms."""
+"""A cache of the parsed settings, keyed by their text, because importing a TOML parser takes 19 ms."""
 
 import marshal
 import posix
@@ -15,7 +15,7 @@ def _paths() -> tuple[str, str]:
 
 
 def read(text: str) -> dict[str, object] | None:
-    """What `text` parsed to, if root or this user has parsed it before."""
+    """The values of the settings `text`, if root or this user has cached them."""
     for path in _paths():
         try:
             entry = marshal.loads(files.read_trusted(path, _SIZE_LIMIT) or b"")
@@ -28,11 +28,11 @@ def read(text: str) -> dict[str, object] | None:
 
 
 def write(text: str, values: dict[str, object], settings_path: str) -> None:
-    """Keep `values` in the first place that takes them. Having none costs only time."""
+    """Cache `values` in the first writable place. With none, the next command parses the settings again."""
     content = marshal.dumps({"source": (__version__, text), "values": values})
     for path in _paths():
         try:
-            # No more readable than the settings themselves.
+            # The settings can hold a password, so the cache is world-readable only if they are.
             mode = 0o644 if posix.stat(settings_path).st_mode & stat.S_IROTH else 0o600
             files.replace(path, content, mode, draft=f"{path}.{posix.urandom(6).hex()}")
         except OSError:

@@ -1,4 +1,4 @@
-"""Checks the settings file, and turns it into the attributes of Settings."""
+"""Validates the settings file, and converts its values into the attributes of Settings."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -13,6 +13,16 @@ if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib
+
+Converter = Callable[[object], Any]
+
+
+def _labelled(label: str, convert: Converter, value: object) -> Any:
+    """Convert `value`, and begin any error with `label`."""
+    try:
+        return convert(value)
+    except InputError as error:
+        raise InputError(f"{label}: {error}") from None
 
 
 def _as_text(value: object) -> str:
@@ -47,7 +57,7 @@ def _path(value: object) -> str:
     return _text(value)
 
 
-def _one_of(*choices: str) -> Callable[[object], object]:
+def _one_of(*choices: str) -> Converter:
     def check(value: object) -> object:
         if value not in choices:
             raise InputError(f"expected one of {', '.join(map(repr, choices))}, not {value!r}")
@@ -56,17 +66,11 @@ def _one_of(*choices: str) -> Callable[[object], object]:
     return check
 
 
-def _list_of(convert: Callable[[object], object]) -> Callable[[object], object]:
+def _list_of(convert: Converter) -> Converter:
     def check(value: object) -> object:
         if not isinstance(value, list):
             raise InputError(f"expected a list, written in [ ] or as [[tables]], not {value!r}")
-        items = []
-        for number, item in enumerate(value, 1):
-            try:
-                items.append(convert(item))
-            except InputError as error:
-                raise InputError(f"item {number}: {error}") from None
-        return tuple(items)
+        return tuple(_labelled(f"item {number}", convert, item) for number, item in enumerate(value, 1))
 
     return check
 
@@ -80,15 +84,10 @@ def _lanes(value: object) -> tuple[int, ...]:
 
 def _owner_rule(value: object) -> dict[str, str]:
     conditions = ("container", "cgroup", "user", "command", "mount")
-    if not isinstance(value, dict):
-        raise InputError(f"expected a table, not {value!r}")
-    for key in value.keys() - {"owner", *conditions}:
-        raise _unknown(key, ("owner", *conditions))
-    if "owner" not in value or len(value) < 2:
+    rule = _table("owner", dict.fromkeys(("owner", *conditions), _text), value)
+    if len(rule) < 2:
         raise InputError(f"a rule needs an owner, and at least one of {', '.join(conditions)}")
-    for key in [key for key, pattern in value.items() if not (isinstance(pattern, str) and pattern)]:
-        raise InputError(f"{key} must be a string that is not empty")
-    return {key: _text(pattern) for key, pattern in value.items()}
+    return rule
 
 
 def _count(value: object) -> int:
@@ -108,18 +107,12 @@ def _day(value: object) -> str:
         raise InputError(f"expected a date such as 2026-03-01, not {value!s:.40}") from None
 
 
-def _table(required: str, checks: dict[str, Callable[[object], Any]], value: object) -> dict[str, Any]:
+def _table(required: str, checks: dict[str, Converter], value: object) -> dict[str, Any]:
     if not isinstance(value, dict) or required not in value:
-        raise InputError(f"expected a table with a {required}, not {value!r}")
-    checked = {}
-    for key, item in value.items():
-        if key not in checks:
-            raise _unknown(key, checks)
-        try:
-            checked[key] = checks[key](item)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-    return checked
+        raise InputError(f"expected a table with the key {required}, not {value!r}")
+    for key in [key for key in value if key not in checks]:
+        raise _unknown(key, checks)
+    return {key: _labelled(key, checks[key], item) for key, item in value.items()}
 
 
 def _dated_rate(value: object) -> tuple[str, str, str]:
@@ -135,14 +128,12 @@ def _rates(value: object) -> object:
 
 
 def _planned_server(value: object) -> dict[str, Any]:
-    checks: dict[str, Callable[[object], Any]] = {"name": _text, "model": _text, "note": _text}
-    return _table(
-        "name", checks | dict.fromkeys(("gpus", "cores", "threads"), _count) | {"memory": _positive_size}, value
-    )
+    texts, counts = dict.fromkeys(("name", "model", "note"), _text), dict.fromkeys(("gpus", "cores", "threads"), _count)
+    return _table("name", {**texts, **counts, "memory": _positive_size}, value)
 
 
-# Each key of the file: the attribute that it sets, and the function that checks it.
-KEYS: dict[str, tuple[str, Callable[[object], object]]] = {
+# For each key of the file: the attribute of Settings, and the function that validates and converts the value.
+KEYS: dict[str, tuple[str, Converter]] = {
     "snapshot.driver_timeout": ("driver_timeout_s", _positive_seconds),
     "snapshot.unattributed_limit": ("unattributed_limit_bytes", _positive_size),
     "privacy.commands": ("stored_commands", _one_of("auto", "full", "program")),
@@ -193,10 +184,7 @@ def _check(key: str, value: object) -> tuple[str, object]:
     if key not in KEYS:
         raise _unknown(key, KEYS)
     attribute, convert = KEYS[key]
-    try:
-        return attribute, convert(value)
-    except InputError as error:
-        raise InputError(f"{key}: {error}") from None
+    return attribute, _labelled(key, convert, value)
 
 
 def parse(text: str, path: str) -> dict[str, object]:

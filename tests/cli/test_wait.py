@@ -25,12 +25,15 @@ def test_messages(server):
 
 def test_it_wakes_when_the_holders_exit_not_when_the_interval_ends(server):
     jobs = [server.job() for _ in range(12)]
-    server.play("gpu", *map(holds, jobs))
+    server.play("gpu", *map(holds, jobs), traced=True)
     waiter = server.start("wait", "-i", "1h")
     server.await_watching(waiter)
-    for job in jobs:
-        assert waiter.poll() is None
+    for job in jobs[:-1]:
         job.kill()
+        job.wait()
+    server.await_looks()
+    assert waiter.poll() is None
+    jobs[-1].kill()
     assert finish(waiter).stdout == f"{FREE}\n"
 
 

@@ -26,7 +26,7 @@ def test_of_two_who_ask_at_once_one_starts_though_neither_has_allocated(server, 
     assert "leased to 6100" in server.output()
     assert "leased" in server.error("wait", "-t", "0.05", code=2)
     assert server.output("prompt") == "0/1 free\n"
-    assert not second.has_started()
+    assert second.keeps_waiting()
     first.finish()
     second.finish()
     shares = server.json("stats", **as_user(CY))["days"][-1]["labels"]
@@ -91,7 +91,7 @@ def test_a_two_gpu_job_is_not_starved_by_ten_small_ones(server, shared_queue):
     ]
     second.finish()
     assert len(wide.await_start().gpus.split(",")) == 2
-    assert not any(job.has_started() for job in small)
+    assert all(job.keeps_waiting() for job in small)
 
 
 def test_more_than_any_card_has_is_refused_at_once(server, shared_queue):
@@ -120,7 +120,7 @@ def test_a_stopped_waiter_is_passed_over_and_keeps_its_place(shared_queue):
     eventually(lambda: shared_queue.reasons()[0] == "every lane is held")
     next_one.finish()
     stopped.await_start()
-    assert not last.has_started()
+    assert last.keeps_waiting()
 
 
 def test_a_killed_waiter_is_no_obstacle_and_is_swept_up(server, shared_queue):
@@ -201,7 +201,7 @@ def test_a_pause_starts_nothing_new_and_needs_root_or_the_group(server, shared_q
     server.output("pause")
     holder.finish()
     assert server.output("status").startswith("The queue is paused by root")
-    assert (shared_queue.reasons(), job.has_started()) == (["the queue is paused"], False)
+    assert (shared_queue.reasons(), job.keeps_waiting()) == (["the queue is paused"], True)
     server.output("resume", **as_user(CY, [61_500]))
     job.finish()
     server.output("pause", **as_user(CY, [61_500]))

@@ -46,7 +46,8 @@ def test_it_does_not_lend_to_just_anyone(server, queue, flags):
     queue.allocate(lender, "30G")
     waiter = queue.waiting("--as", "other", *flags)
     take_turn(server, lender)
-    assert (is_back(lender), waiter.has_started()) == (True, False)
+    assert is_back(lender)
+    assert waiter.keeps_waiting()
 
 
 def test_a_loop_notices_a_waiter_that_comes_later(server, queue):
@@ -65,7 +66,7 @@ def test_a_job_whose_turn_was_killed_counts_as_holding(server, queue):
     assert is_back(lender)
     borrower.finish()
     eventually(lambda: queue.reasons() == ["every lane is held"])
-    assert not third.has_started()
+    assert third.keeps_waiting()
 
 
 def test_pace(server):

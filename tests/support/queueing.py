@@ -1,6 +1,7 @@
 """Real jobs in a real queue, each of which runs until it is told to end."""
 
 import contextlib
+import fcntl
 import importlib.util
 import os
 import select
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
@@ -48,12 +50,31 @@ def as_user(uid, groups=()):
 
 
 class QueuedJob:
-    def __init__(self, wrapper):
-        self.wrapper = wrapper
-        self.pid = self.gpus = None
+    def __init__(self, wrapper, runtime_dir):
+        self.wrapper, self._runtime_dir = wrapper, runtime_dir
+        self.id = self.pid = self.gpus = None
 
     def has_started(self):
         return bool(self.pid or select.select([self.wrapper.stdout], [], [], 0)[0])
+
+    def keeps_waiting(self):
+        """Whether the job looks at the queue as it is now, and decides to wait.
+
+        A waiter empties its wake-up FIFO only between looks. So the first byte starts a look, and the second is read
+        only if that look did not take a lane.
+        """
+        if not self.id:
+            self.await_waiting()
+        try:
+            fifo = os.open(self._runtime_dir / f"queue/{self.id}.bell", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return False
+        with open(fifo, "wb", buffering=0) as wakeup, contextlib.suppress(BrokenPipeError):
+            for _ in range(2):
+                wakeup.write(b"!")
+                eventually(lambda: self.has_started() or not any(fcntl.ioctl(fifo, termios.FIONREAD, bytes(4))))
+            return not self.has_started()
+        return False
 
     def await_start(self):
         if not self.pid:
@@ -87,7 +108,8 @@ class Queue:
 
     def submit(self, *flags, uid=None, command=("sh", "-c", OBEDIENT)):
         keywords = {"stdin": subprocess.PIPE, "start_new_session": True} | (as_user(uid) if uid else {})
-        self._jobs.append(QueuedJob(self.server.start("run", *flags, "--", *command, **keywords)))
+        wrapper = self.server.start("run", *flags, "--", *command, **keywords)
+        self._jobs.append(QueuedJob(wrapper, self.server.runtime_dir))
         return self._jobs[-1]
 
     def running(self, *flags, **keywords):

@@ -63,9 +63,9 @@ class BuildWithManPage(build_py):
         sys.path.insert(0, "src")
         from argparse_manpage.manpage import Manpage
 
-        from gpuwho.cli.parser import build_parser
+        from full_parser import full_parser
 
-        page = Manpage(build_parser())
+        page = Manpage(full_parser())
         page.source, page.manual = f"gpuwho {self.distribution.get_version()}", "User Commands"
         page.description = self.distribution.get_description()
         Path(MAN_PAGE).parent.mkdir(parents=True, exist_ok=True)

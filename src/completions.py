@@ -5,22 +5,22 @@ import sys
 
 import shtab
 
-from gpuwho.cli.parser import Parser, build_parser
+from full_parser import full_parser
 
 _BY_METAVAR = {"FILE": shtab.FILE, "DIR": shtab.DIRECTORY, "DIR|URL": shtab.DIRECTORY, "-- COMMAND": shtab.FILE}
 
 
-def annotate(parser: Parser, global_help: dict[str, str | None]) -> None:
+def annotate(parser: argparse.ArgumentParser, global_help: dict[str, str | None]) -> None:
     for action in parser._actions:
         # A command's help leaves the global flags out, but they work there.
         if action.help == argparse.SUPPRESS:
             action.help = global_help[action.dest]
         if action.metavar in _BY_METAVAR:
             vars(action)["complete"] = _BY_METAVAR[str(action.metavar)]
-    for command in parser.commands.values():
+    for command in vars(parser)["commands"].values():
         annotate(command, global_help)
 
 
-top = build_parser()
+top = full_parser()
 annotate(top, {action.dest: action.help for action in top._actions})
 print(shtab.complete(top, sys.argv[1]))

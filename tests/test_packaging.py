@@ -78,7 +78,7 @@ def test_the_package_has_the_programs_version():
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_completions_in_the_real_shell(server, screen, shell):
     screen.resize(200, 24)
-    generate = [sys.executable, "-c", (ROOT / "src/completions.py").read_text(), shell]
+    generate = [sys.executable, "-B", ROOT / "src/completions.py", shell]
     (server.folder / "_gpuwho").write_bytes(subprocess.check_output(generate))
     start, load = {
         "bash": (["--norc"], f". {server.folder}/_gpuwho"),

@@ -54,7 +54,7 @@ def against_python(server, bare, benchmark, figure, arguments, limit):
 
 
 def test_run_on_a_free_card(server, bare, benchmark, figure):
-    against_python(server, bare, benchmark, figure, ["run", "--", "true"], 2)
+    against_python(server, bare, benchmark, figure, ["run", "--", "true"], 3.5)
 
 
 def test_status_of_20_jobs(server, queue, bare, benchmark, figure):

@@ -6,7 +6,8 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import gpuwho
-from gpuwho.cli.options import Options, parse_hot_form
+from gpuwho.cli import parse_shortcut
+from gpuwho.cli.commands import COMMANDS
 from gpuwho.cli.parser import build_parser, parse_arguments
 
 HOT_PIECES = [
@@ -23,7 +24,7 @@ pieces = st.sampled_from(HOT_PIECES * 4 + [[word] for word in ODD_WORDS])
 
 
 def values(options):
-    return {name: getattr(options, name) for name in dir(options) if not name.startswith("_")}
+    return {name: getattr(options, name) for name in dir(options) if name[0] != "_" and name != "snapshotter"}
 
 
 @given(st.lists(pieces, max_size=5))
@@ -31,46 +32,41 @@ def values(options):
 @example([["prompt", "--format", ""]])
 def test_the_shortcut_agrees_with_argparse(chosen):
     arguments = [word for piece in chosen for word in piece]
-    quick = parse_hot_form(arguments)
+    quick = parse_shortcut(arguments)
     assume(quick)
     assert values(quick) == values(parse_arguments(arguments))
 
 
-RUN_FLAGS = [
-    "--vram",
-    "--mem-max",
-    "--vram-max",
-    "--timeout",
-    "--budget",
-    "--stall",
-    "--as",
-    "--class",
-    "--gpu",
-    "--gpus",
-]
-RUN_VALUES = ["1", "0", "2G", "30m", "bench", "help", "", "-1", "--"]
-
-
-@given(
-    st.lists(st.tuples(st.sampled_from(RUN_FLAGS), st.sampled_from(["1", "2", "3", *RUN_VALUES])), max_size=3),
-    st.lists(st.sampled_from(["true", "--", "--gpus", "help", "-h"]), max_size=3),
-)
-def test_the_shortcut_for_run_agrees_with_argparse(flags, command):
-    arguments = ["run", *(word for pair in flags for word in pair), "--", *command]
-    quick = parse_hot_form(arguments)
-    assume(quick)
-    assert values(quick) == values(parse_arguments(arguments))
+@given(st.lists(st.sampled_from(["true", "--", "--gpus", "help", "-h"]), min_size=1, max_size=3))
+def test_run_leaves_its_command_alone(command):
+    for start in (["--", *command], ["env", *command]):
+        options = parse_arguments(["run", "--as", "help", "--vram", "2G", *start])
+        assert (options.label, options.vram, options.gpus) == ("help", 2 << 30, None)
+        assert options.words == (command if start[0] == "--" else start)
 
 
 @pytest.mark.parametrize("arguments", [["status"], ["status", "--json"], ["turn"]])
 def test_the_other_shortcuts_agree_with_argparse(arguments):
-    assert values(parse_hot_form(arguments)) == values(parse_arguments(arguments))
+    assert values(parse_shortcut(arguments)) == values(parse_arguments(arguments))
 
 
-def test_every_flag_has_its_default_in_options():
-    parser = build_parser()
-    for command in (parser, *parser.commands.values()):
-        assert {action.dest for action in command._actions} - {"help", "version"} <= set(dir(Options))
+def imported_by(server, *arguments):
+    server.variables["PYTHONPROFILEIMPORTTIME"] = "1"
+    return {line.rpartition("|")[2].strip() for line in server.run(*arguments).stderr.splitlines()}
+
+
+@pytest.mark.parametrize("arguments", [["prompt"], ["status"], ["status", "--json"], ["turn"]])
+def test_the_shortcuts_import_nothing_heavy(server, arguments):
+    server.run(*arguments)
+    imported = imported_by(server, *arguments)
+    assert "gpuwho.cli.options" in imported
+    assert not imported & {"os", "re", "argparse", "json", "orjson", "typing", "enum", "collections"}
+
+
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"pause", "resume", "serve"}))
+def test_parsing_a_command_imports_no_other(server, command):
+    modules = {f"gpuwho.cli.commands.{module}" for module in [*COMMANDS.values(), "snapshot"]}
+    assert imported_by(server, command, "-h") & modules == {f"gpuwho.cli.commands.{COMMANDS[command]}"}
 
 
 def test_global_flags_work_on_both_sides_of_the_command():

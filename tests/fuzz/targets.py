@@ -10,7 +10,8 @@ from gpuwho import kvlines
 from gpuwho.billing import sources
 from gpuwho.billing.bill import Accounts
 from gpuwho.billing.rates import Prices
-from gpuwho.cli import job_text, report_formats
+from gpuwho.cli.render import job as job_text
+from gpuwho.cli.render import report as report_formats
 from gpuwho.cli.terminal import Style
 from gpuwho.history.collect.observation import CardView, Observation
 from gpuwho.history.collect.recovery import recover

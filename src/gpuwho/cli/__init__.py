@@ -4,33 +4,56 @@ import gc
 import posix
 import sys
 
-from gpuwho.cli.options import Options, parse_hot_form
+from gpuwho.cli.commands import load
+from gpuwho.cli.options import GlobalOptions
 
-# Starting the driver takes as long as starting Python, so these commands begin it before their imports.
+# The driver takes as long to start as Python does, so these commands start it in the background first.
 _STARTS_DRIVER_EARLY = ("snapshot", "wait", "run", "status")
 
 
-def parse(arguments: list[str]) -> Options:
-    options = parse_hot_form(arguments)
-    if options is None:
-        gc.enable()
-        from gpuwho.cli.parser import parse_arguments
-
-        options = parse_arguments(arguments)
+def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
+    """Parses, without importing argparse, the few forms that run in prompts and loops. None for any other form."""
+    command, given = "snapshot", dict[str, object]()
+    if arguments in (["prompt"], ["turn"], ["status"]):
+        command = arguments[0]
+    elif arguments == ["status", "--json"]:
+        command, given["json"] = "status", True
+    elif arguments[:-1] == ["prompt", "--format"] and not arguments[2].startswith("-"):
+        command, given["format"] = "prompt", arguments[2]
+    else:
+        words, gpus = iter(arguments), []
+        for word in words:
+            if word in ("--json", "--no-color", "--no-ignore"):
+                given[word[2:].replace("-", "_")] = True
+            elif word in ("-g", "--gpu") and len(index := next(words, "")) < 5 and index.isascii() and index.isdigit():
+                gpus.append(int(index))
+            else:
+                return None
+        given["gpu"] = gpus or None
+    options: GlobalOptions = load(command).Options()
+    vars(options).update(given, command=command)
     return options
 
 
-def dispatch(options: Options) -> int:
+def parse(arguments: list[str]) -> GlobalOptions:
+    if options := parse_shortcut(arguments):
+        return options
+    gc.enable()
+    from gpuwho.cli.parser import parse_arguments
+
+    return parse_arguments(arguments)
+
+
+def dispatch(options: GlobalOptions) -> int:
     if options.command in _STARTS_DRIVER_EARLY:
         from gpuwho._native import ask_ahead
 
         ask_ahead()
-    exit_code: int = __import__(f"gpuwho.cli.{options.command}", fromlist=["main"]).main(options)
-    return exit_code
+    return int(load(options.command).main(options))
 
 
 def _without_password(message: str) -> str:
-    """A database URL that was put in the wrong place is named in the complaint."""
+    """An error may quote a misplaced database URL, password included."""
     if "@" not in message:
         return message
     import re
@@ -57,7 +80,7 @@ def _explain(error: BaseException) -> int:
 
 
 def main() -> None:
-    # The hot forms make next to no garbage.
+    # The commands that take the shortcut are too brief to need the garbage collector.
     gc.disable()
     try:
         exit_code = dispatch(parse(sys.argv[1:]))

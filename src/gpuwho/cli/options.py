@@ -1,136 +1,86 @@
-"""The parsed command line, and a shortcut past argparse for the forms that sit in prompts and loops.
+"""How a command declares its flags, and the flags that commands share. Imported at every start, so without argparse."""
 
-parser.py is the one definition of the command line. A property test holds this shortcut equal to it.
-"""
+from __future__ import annotations
+
+from gpuwho import __version__, places
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpuwho.live.snapshot import Snapshotter
 
 
-class Options:
-    """Every option, with the value that it has when it is not given."""
+class Flag:
+    """An attribute of an options class, which reads as its default until the parser sets it."""
 
+    def __init__(self, names: list[str], default: object, keywords: dict[str, Any]) -> None:
+        self.names, self.default, self.keywords = names, default, keywords
+
+    def __get__(self, *_: object) -> object:
+        return self.default
+
+
+def flag(names: str, about: str, default: object = None, **keywords: Any) -> Any:
+    """`names` is like "-g --gpu", or empty for a positional argument. The keywords are those of `add_argument`, except:
+
+    `type` names an entry of `values.TYPES`. Flags with a `group`, "required" or "optional", exclude each other.
+    """
+    return Flag(names.split(), default, {"help": about, **keywords})
+
+
+def switch(names: str, about: str, **keywords: Any) -> Any:
+    return flag(names, about, False, action="store_true", **keywords)
+
+
+def repeatable(names: str, about: str, **keywords: Any) -> Any:
+    return flag(names, about, action="append", **keywords)
+
+
+def json_flag(**keywords: Any) -> Any:
+    return switch("--json", "print one line of JSON", **keywords)
+
+
+def gpu_flag(about: str) -> Any:
+    return repeatable("-g --gpu", f"{about}; repeatable", type="gpu")
+
+
+class GlobalOptions:
     command = "snapshot"
+    simulated = False  # under `gpuwho demo`
 
-    state_dir: str | None = None
-    ignore: list[str] | None = None
-    ignore_file: str | None = None
-    no_ignore = False
-    min_mem: int | None = None
-    log_max_size = 10 << 20
-    no_color = False
+    ignore: list[str] | None = repeatable("--ignore", "hide PATTERN, cmd:PATTERN, user:PATTERN or uid:N", type="rule")
+    ignore_file: str | None = flag("--ignore-file", "read ignore rules from this file", type="file")
+    min_mem: int | None = flag("--min-mem", "hide processes with less GPU memory than this", type="size")
+    no_ignore: bool = switch("--no-ignore", "cancel all ignore rules and --min-mem")
+    given_state_dir: str | None = flag("--state-dir", "where history is kept (default: /var/lib/gpuwho)", type="dir")
+    log_max_size: int = flag("--log-max-size", "warn of a larger log (default: 10M; 0: never)", 10 << 20, type="size")
+    no_color: bool = switch("--no-color", "print no colour")
+    version: None = flag("-V --version", "print the version", action="version", version=f"gpuwho {__version__}")
 
-    gpu: list[int] | None = None
-    json = False
-    watch: float | None = None
+    @property
+    def state_dir(self) -> str:
+        return self.given_state_dir or places.state_dir()
 
-    any = False
-    mem_free: int | None = None
-    interval: float | None = None
-    timeout: float | None = None
-    ntfy: list[str] | None = None
-    webhook: list[str] | None = None
+    def snapshotter(self) -> Snapshotter:
+        from gpuwho.live.ignore_rules import load_rules
+        from gpuwho.live.snapshot import Snapshotter
+        from gpuwho.settings import load_settings
 
-    follow = False
-    verbose = False
-    reach = "week"
-    since: str | None = None
-    until: str | None = None
-    by = "user"
-    user: list[str] | None = None
-    csv = False
-    month: str | None = None
-    keep: int | None = None
-    older_than: str | None = None
-    dry_run = False
-    yes = False
-    check = False
-    quiet = False
-
-    bill = False
-    rate: str | None = None
-    source: list[str] | None = None
-    output: str | None = None
-    db: str | None = None
-    host = "127.0.0.1"
-    port = 9477
-    allow_host: list[str] | None = None
-    token_file: str | None = None
-
-    format = "{free}/{total} free"
-    init: str | None = None
-
-    gpus: int | None = None
-    vram: int | None = None
-    label: str | None = None
-    job_class = "normal"
-    budget: float | None = None
-    stall: float | None = None
-    mem_max: int | None = None
-    vram_max: int | None = None
-    work_ms: float | None = None
-    longest_ms: float | None = None
-    days = 7
-    pace = False
-    job_id: str | None = None
-
-    action = ""
-    cards: list[str] | None = None
-    pid: int | None = None
-    owner: str | None = None
-
-    words: list[str] | None = None
-    simulated = False
+        rules = load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore)
+        return Snapshotter(rules, load_settings())
 
 
-_SWITCHES = {"--json": "json", "--no-color": "no_color", "--no-ignore": "no_ignore"}
+class BillingOptions(GlobalOptions):
+    """For the commands that price the history of several servers."""
 
+    rate: str | None = flag("--rate", "the price of a GiB-hour, in place of all those in the settings", type="rate")
+    source: list[str] | None = repeatable(
+        "--source", "a state directory or a database URL, in place of this server's history; repeatable", type="source"
+    )
 
-def _parse_run(flags: list[str], command: list[str]) -> Options | None:
-    """Hundreds of these may be waiting at once, and argparse would add a fifth to the memory of each."""
-    from gpuwho.live.runtime.leases import CLASSES
-    from gpuwho.units import is_digits, parse_seconds, parse_size
-
-    options = Options()
-    options.command, options.words = "run", command
-    for flag, value in zip(flags[::2], [*flags[1::2], "-"], strict=False):
-        try:
-            if value.startswith("-"):
-                return None
-            if flag in ("--vram", "--mem-max", "--vram-max"):
-                setattr(options, flag[2:].replace("-", "_"), parse_size(value))
-            elif flag in ("--timeout", "--budget", "--stall"):
-                setattr(options, flag[2:], parse_seconds(value))
-            elif flag == "--as" or (flag == "--class" and value in CLASSES):
-                setattr(options, "label" if flag == "--as" else "job_class", value)
-            elif flag == "--gpu" and is_digits(value):
-                options.gpu = [*(options.gpu or ()), int(value)]
-            elif flag == "--gpus" and is_digits(value) and int(value):
-                options.gpus = int(value)
-            else:
-                return None
-        except ValueError:
-            return None
-    return options
-
-
-def parse_hot_form(arguments: list[str]) -> Options | None:
-    """The options, if the arguments are of a form that is known here."""
-    options = Options()
-    if arguments[:1] == ["prompt"]:
-        options.command = "prompt"
-        if len(arguments) == 3 and arguments[1] == "--format" and not arguments[2].startswith("-"):
-            options.format = arguments[2]
-            return options
-        return options if len(arguments) == 1 else None
-    if arguments in (["status"], ["status", "--json"], ["turn"]):
-        options.command, options.json = arguments[0], len(arguments) > 1
-        return options
-    if arguments[:1] == ["run"] and "--" in arguments:
-        return _parse_run(arguments[1 : arguments.index("--")], arguments[arguments.index("--") + 1 :])
-    words = iter(arguments)
-    for word in words:
-        if word in _SWITCHES:
-            setattr(options, _SWITCHES[word], True)
-        elif word in ("-g", "--gpu") and len(index := next(words, "")) < 5 and index.isascii() and index.isdigit():
-            options.gpu = [*(options.gpu or ()), int(index)]
-        else:
-            return None
-    return options
+    @property
+    def sources(self) -> list[str]:
+        if self.source and not self.given_state_dir:
+            return self.source
+        return [self.state_dir, *(self.source or ())]

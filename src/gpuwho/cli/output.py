@@ -7,7 +7,7 @@ from gpuwho.cli.terminal import write_bytes
 
 
 def deliver(content: bytes, path: str | None) -> None:
-    """Whoever reads the file sees the old content or the new."""
+    """A regular file is replaced atomically, and keeps its mode."""
     if path is None or path in ("-", "/dev/stdout"):
         write_bytes(content)
     elif os.path.exists(path) and not os.path.isfile(path):

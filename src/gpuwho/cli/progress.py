@@ -2,7 +2,7 @@
 
 import time
 
-from gpuwho.cli.terminal import is_screen, warn, write_stderr
+from gpuwho.cli.terminal import is_screen, warn_once, write_stderr
 
 _FIRST_SHOWN_AFTER_S = 0.5
 _REDRAWN_EVERY_S = 0.1
@@ -10,18 +10,11 @@ _BAR_COLUMNS = 24
 
 
 class Progress:
-    """Shows only on a terminal, and only once the work has proved long."""
+    """A progress bar, shown only on a terminal and only after half a second."""
 
     def __init__(self) -> None:
         self._due = time.monotonic() + _FIRST_SHOWN_AFTER_S if is_screen(2) else float("inf")
         self._showing = False
-        self._said: set[str] = set()
-
-    def __enter__(self) -> "Progress":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._erase()
 
     def show(self, share: float) -> None:
         if time.monotonic() >= self._due:
@@ -29,13 +22,11 @@ class Progress:
             write_stderr(f"\rreading history [{'#' * int(share * _BAR_COLUMNS):<{_BAR_COLUMNS}}] {share:4.0%}")
 
     def warn(self, message: str) -> None:
-        """Each message once."""
-        if message not in self._said:
-            self._said.add(message)
-            self._erase()
-            warn(message)
+        self.close()
+        warn_once(message)
 
-    def _erase(self) -> None:
+    def close(self) -> None:
+        """Erases the bar. The next `show` draws it again."""
         if self._showing:
             write_stderr("\r\x1b[K")
         self._showing = False

@@ -2,7 +2,7 @@
 
 import os
 
-from gpuwho.cli import job_text
+from gpuwho.cli.render import job as job_text
 from gpuwho.cli.terminal import Style, warn, write_stderr
 from gpuwho.errors import GpuwhoError
 from gpuwho.history.windows import start_stop
@@ -30,7 +30,7 @@ class RunWindow:
             self._window = start_stop.stop_if_open(self._marks, self._snapshotter, self._window, warn)
 
     def print_summary(self) -> None:
-        """On stderr, as stdout is the command's. So is the exit code, whatever goes wrong here."""
+        """Prints on stderr and only warns of a failure, because stdout and the exit code belong to the job."""
         if self._window and (stop := self._window.stop):
             try:
                 summary = summarise_window(self._state_dir, self._window, lambda _: stop, warn)

@@ -4,10 +4,8 @@ import signal
 
 
 def stop_like_interrupt() -> None:
-    """Make the other requests to stop raise KeyboardInterrupt too, so that one path cleans up after all."""
-    # SIGINT is set as well: a shell starts background jobs with it ignored.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
-    for number in (signal.SIGHUP, signal.SIGQUIT):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+    """Makes SIGTERM, SIGHUP and SIGQUIT raise KeyboardInterrupt, so that one handler cleans up for all."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        # An ignored SIGHUP or SIGQUIT stays so, for nohup. Not SIGINT, which a shell ignores in every background job.
+        if number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)

@@ -9,6 +9,8 @@ from gpuwho.text import inert
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 
+_warned: set[str] = set()
+
 
 def _encoded(text: str) -> bytes:
     return text.encode(getattr(sys.__stdout__, "encoding", "utf-8"), "replace")
@@ -31,7 +33,7 @@ def write(text: str) -> None:
 
 def write_bytes(content: bytes) -> None:
     if sys.__stdout__ is None:
-        # Descriptor 1 was closed at start-up, so by now it may be some other file of ours.
+        # Descriptor 1 was closed at start-up, so by now it may be a file that gpuwho opened.
         raise GpuwhoError("cannot write the output: stdout is closed")
     try:
         _write_all(1, content)
@@ -56,11 +58,17 @@ def write_stderr(text: str) -> None:
         if sys.__stderr__ is not None:
             _write_all(2, _encoded(text))
     except OSError:
-        pass  # there is nowhere left to complain
+        pass  # stderr is where this error would be reported
 
 
 def warn(message: str) -> None:
     write_stderr(f"gpuwho: {inert(message)}\n")
+
+
+def warn_once(message: str) -> None:
+    if message not in _warned and len(_warned) < 10_000:  # `serve` runs for months
+        _warned.add(message)
+        warn(message)
 
 
 def is_screen(descriptor: int = 1) -> bool:
@@ -86,7 +94,7 @@ class Style:
         self.columns = measured[0] if measured else None
 
     def wrapping(self) -> "Style":
-        """For figures, which matter more than a tidy edge: a narrow terminal wraps them rather than losing them."""
+        """Lifts the width limit, so that a narrow terminal wraps long lines and no figure is cut off."""
         self.columns = None
         return self
 

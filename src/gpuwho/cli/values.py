@@ -1,83 +1,60 @@
-"""The kinds of value that flags take, as argparse wants them."""
+"""The types of value that flags take."""
 
-from __future__ import annotations
-
-from argparse import ArgumentTypeError
+from collections.abc import Callable
+from functools import partial
 
 from gpuwho.errors import InputError
 from gpuwho.units import is_digits, parse_rate, parse_seconds, parse_size
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import TypeVar
 
-    Value = TypeVar("Value")
-
-
-def _checked(parse: Callable[[str], Value], text: str) -> Value:
-    try:
-        return parse(text)
-    except InputError as error:
-        raise ArgumentTypeError(str(error)) from None
+def _interval(text: str) -> float:
+    if (seconds := parse_seconds(text)) < 0.001:
+        raise InputError(f"{text!r} is too short: the least is 0.001 seconds")
+    return seconds
 
 
-def size(text: str) -> int:
-    return _checked(parse_size, text)
-
-
-def seconds(text: str) -> float:
-    return _checked(parse_seconds, text)
-
-
-def rate(text: str) -> str:
-    return _checked(parse_rate, text)
-
-
-def port(text: str) -> int:
-    if count(text) > 65535:
-        raise ArgumentTypeError("the highest port is 65535")
-    return int(text)
-
-
-def interval(text: str) -> float:
-    value = seconds(text)
-    if value < 0.001:
-        raise ArgumentTypeError(f"{text!r} is too short: the least is 0.001 seconds")
-    return value
-
-
-def gpu_index(text: str) -> int:
+def _gpu_index(text: str) -> int:
     if not is_digits(text):
-        raise ArgumentTypeError(f"{text!r} is not a GPU index: write 0, 1, 2 and so on, one to each flag")
+        raise InputError(f"{text!r} is not a GPU index: write 0, 1, 2 and so on, one to each flag")
     return int(text)
 
 
-def count(text: str) -> int:
+def _count(text: str, least: int = 0, most: int | None = None, most_name: str = "the most") -> int:
     if not is_digits(text):
-        raise ArgumentTypeError(f"{text!r} is not a whole number")
+        raise InputError(f"{text!r} is not a whole number")
+    if int(text) < least:
+        raise InputError(f"it must be at least {least}")
+    if most is not None and int(text) > most:
+        raise InputError(f"{most_name} is {most}")
     return int(text)
 
 
-def positive_count(text: str) -> int:
-    if not count(text):
-        raise ArgumentTypeError("it must be at least 1")
-    return int(text)
-
-
-def days(text: str) -> int:
-    if positive_count(text) > 3660:
-        raise ArgumentTypeError("the most is 3660")
-    return int(text)
-
-
-def milliseconds(text: str) -> float:
+def _milliseconds(text: str) -> float:
     if not is_digits(text.replace(".", "", 1)):
-        raise ArgumentTypeError(f"{text!r} is not a number of milliseconds")
+        raise InputError(f"{text!r} is not a number of milliseconds")
     return float(text)
 
 
-def path(text: str) -> str:
+def _path(text: str) -> str:
     if not text:
-        raise ArgumentTypeError("the path is empty")
+        raise InputError("the path is empty")
     return text
+
+
+# Each type's parser, and its placeholder in the help.
+TYPES: dict[str, tuple[Callable[[str], object], str]] = {
+    "size": (parse_size, "SIZE"),
+    "seconds": (parse_seconds, "S"),
+    "interval": (_interval, "S"),
+    "milliseconds": (_milliseconds, "N"),
+    "rate": (parse_rate, "R"),
+    "gpu": (_gpu_index, "N"),
+    "count": (_count, "N"),
+    "positive": (partial(_count, least=1), "N"),
+    "port": (partial(_count, most=65535, most_name="the highest port"), "N"),
+    "days": (partial(_count, least=1, most=3660), "N"),
+    "file": (_path, "FILE"),
+    "dir": (_path, "DIR"),
+    "source": (_path, "DIR|URL"),
+    "rule": (str, "RULE"),
+}

@@ -1,14 +1,15 @@
-"""`gpuwho --watch`: the snapshot again and again, on a screen or down a pipe."""
+"""`gpuwho --watch`: repeated snapshots, redrawn on a terminal or appended to a pipe."""
 
 import os
 import select
 import signal
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 
 from gpuwho.cli import terminal
-from gpuwho.cli.columns import lay_out
-from gpuwho.cli.options import Options
+from gpuwho.cli.commands.snapshot import Options
+from gpuwho.cli.render.columns import lay_out
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.errors import DriverError
 from gpuwho.text import width
@@ -24,20 +25,20 @@ def _visible_width(line: str) -> int:
 
 
 class _Stream:
-    """One frame after another."""
+    """Appends each frame, for a pipe or a file."""
 
     def __init__(self, separator: str) -> None:
         self._separator = separator
-        self._complaint = ""
+        self._last_error = ""
 
     def show(self, lines: list[str]) -> None:
-        self._complaint = ""
+        self._last_error = ""
         terminal.write("\n".join(lines) + self._separator)
 
-    def complain(self, message: str) -> None:
-        if message != self._complaint:
+    def show_error(self, message: str) -> None:
+        if message != self._last_error:
             terminal.warn(message)
-        self._complaint = message
+        self._last_error = message
 
     def sleep(self, seconds: float) -> None:
         terminal.sleep_while_read(seconds)
@@ -47,7 +48,7 @@ class _Stream:
 
 
 class _Screen:
-    """Each frame overwrites the last in a single write; clearing first is what would flicker."""
+    """Each frame overwrites the last in a single write. Clearing the screen first would flicker."""
 
     def __init__(self, options: Options) -> None:
         self._options = options
@@ -73,11 +74,11 @@ class _Screen:
         columns, height = terminal.size() or (80, 24)
         if len(lines) > height:
             lines[height - 1 :] = self._line(f"({len(lines) - height + 1} more lines)", terminal.DIM)
-        # The cursor stays on the last character of a full line, and erasing from there would take it.
+        # On a full line the cursor stays on the last character, which erasing to the line's end would delete.
         frame = "\r\n".join([line + "\x1b[K" * (_visible_width(line) < columns) for line in lines])
         terminal.write(f"\x1b[H{frame}" + "\r\n\x1b[J" * (len(lines) < height))
 
-    def complain(self, message: str) -> None:
+    def show_error(self, message: str) -> None:
         self.show(self._line(message, terminal.RED))
 
     def sleep(self, seconds: float) -> None:
@@ -88,14 +89,14 @@ class _Screen:
         terminal.write(_LEAVE)
 
 
-def watch(look: Callable[[], list[str]], interval_s: float, options: Options) -> None:
+def watch(take_frame: Callable[[], list[str]], interval_s: float, options: Options) -> None:
     """Runs until interrupted. A driver that fails after its first answer is reported and waited for."""
     stop_like_interrupt()
     due = time.monotonic()
-    first = look()
+    first = take_frame()
     on_screen = terminal.is_screen() and not options.json
     output = _Screen(options) if on_screen else _Stream("\n" if options.json else "\n\n")
-    try:
+    with closing(output), suppress(KeyboardInterrupt):
         output.show(first)
         while True:
             now = time.monotonic()
@@ -103,10 +104,6 @@ def watch(look: Callable[[], list[str]], interval_s: float, options: Options) ->
                 due += interval_s * ((now - due) // interval_s + 1)
             output.sleep(min(due - now, _LONGEST_SLEEP_S))
             try:
-                output.show(look())
+                output.show(take_frame())
             except DriverError as error:
-                output.complain(str(error))
-    except KeyboardInterrupt:
-        pass
-    finally:
-        output.close()
+                output.show_error(str(error))

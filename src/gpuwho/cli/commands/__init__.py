@@ -1,0 +1,21 @@
+"""One module for each command.
+
+The module's docstring is the command's help: a summary line, then perhaps an epilog. Its class `Options` declares the
+flags, and `main(options)` returns the exit code. A command with no flags of its own needs no `Options`.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
+
+# Each command's module, in the order of `gpuwho --help`. The snapshot is the command without a name.
+_MODULES = """
+    wait prompt history.collect history.report history.events history.job history.prune setup
+    queue.run queue.turn queue.status queue.stats queue.cancel queue.pause queue.resume
+    web.board web.serve web.metrics history.push doctor demo
+"""
+COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES.split()}
+
+
+def load(command: str) -> "ModuleType":
+    return __import__(f"{__name__}.{COMMANDS.get(command, command)}", fromlist=["main"])

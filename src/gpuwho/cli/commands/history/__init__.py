@@ -1,0 +1,1 @@
+"""The commands that record, read and prune history."""

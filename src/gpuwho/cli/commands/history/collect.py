@@ -1,0 +1,65 @@
+"""Record who is on the GPUs, once or continually."""
+
+import contextlib
+import signal
+import socket
+import time
+
+from gpuwho import places
+from gpuwho._native import await_signal
+from gpuwho.cli.options import GlobalOptions, flag, switch
+from gpuwho.cli.terminal import warn, write
+from gpuwho.errors import InputError
+from gpuwho.history import Line
+from gpuwho.history.collect.collector import Collector
+from gpuwho.jsonline import encode
+from gpuwho.units import is_digits
+
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+
+
+class Options(GlobalOptions):
+    follow: bool = switch("-f --follow", "stay resident, and sample utilization too")
+    interval: float = flag("-i --interval", "with --follow: tick this often (default: 5)", 5.0, type="interval")
+    verbose: bool = switch("-v --verbose", "echo the events written")
+
+
+def _notify_systemd(message: str) -> None:
+    """As sd_notify(3). Does nothing where systemd is not listening."""
+    if address := places.variable("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
+
+
+def _stop_requested_within(seconds: float) -> bool:
+    """The collector's sleep between ticks. Pings systemd's watchdog three times in each of its periods."""
+    deadline, period = time.monotonic() + seconds, places.variable("WATCHDOG_USEC") or ""
+    ping_every_s = int(period) / 3e6 if is_digits(period) and int(period) else 86400.0
+    while True:
+        _notify_systemd("READY=1\nWATCHDOG=1")
+        if await_signal(_STOP_SIGNALS, min(deadline - time.monotonic(), ping_every_s)):
+            _notify_systemd("STOPPING=1")
+            return True
+        if time.monotonic() >= deadline:
+            return False
+
+
+def main(options: Options) -> int:
+    if "interval" in vars(options) and not options.follow:
+        raise InputError("--interval needs --follow")
+
+    def echo(events: list[Line]) -> None:
+        if options.verbose and events:
+            write("".join(f"{encode(event)}\n" for event in events))
+
+    if options.follow:
+        # Stop signals are handled only between ticks. Blocking them before any thread starts covers every thread.
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            _STOP_SIGNALS.add(signal.SIGHUP)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    collector = Collector(options.state_dir, options.snapshotter, options.log_max_size, warn, echo)
+    if options.follow:
+        collector.run_resident(options.interval, _stop_requested_within)
+    else:
+        collector.run_once()
+    return 0

@@ -1,0 +1,75 @@
+"""Delete old months of history."""
+
+import os
+import sys
+import time
+
+from gpuwho.cli.options import GlobalOptions, flag, switch
+from gpuwho.cli.terminal import warn_once, write, write_stderr
+from gpuwho.errors import InputError
+from gpuwho.history.store import gauge_files, prune
+from gpuwho.history.store.months import EVENTS, USAGE, MonthFile, list_prunable
+from gpuwho.history.store.usage_files import by_month
+from gpuwho.history.times import parse_age, parse_when
+from gpuwho.live.runtime.shared_folders import MARKS, SPOOL
+from gpuwho.units import format_file_size
+
+
+class Options(GlobalOptions):
+    keep: int | None = flag("--keep", "keep the newest N months that have a log", type="count", group="required")
+    older_than: str | None = flag(
+        "--older-than", "delete the months that were over by then", metavar="WHEN", group="required"
+    )
+    all: bool = switch("--all", "delete every month, this one too", group="required")
+    dry_run: bool = switch("-n --dry-run", "only list them")
+    yes: bool = switch("-y --yes", "do not ask")
+
+
+def _choose(options: Options, now: float) -> list[MonthFile]:
+    if options.older_than is not None:
+        age_s = parse_age(options.older_than)
+        if age_s is not None and age_s < 86400:
+            raise InputError(
+                f"--older-than {options.older_than} is less than a day (m is minutes); for six months, write --keep 6"
+            )
+        cutoff = parse_when(options.older_than, now)
+        return prune.older_than(list_prunable(options.state_dir), cutoff, now)
+    if options.keep is not None:
+        return prune.all_but_newest(list_prunable(options.state_dir), options.keep, now)
+    return list_prunable(options.state_dir)
+
+
+def _names(files: list[MonthFile]) -> str:
+    names = [os.path.basename(file.path) for file in files if file.kind in (EVENTS, USAGE)]
+    kinds = {gauge_files.FOLDER: "of gauges", SPOOL: "in the spool", MARKS: "of job windows"}
+    counts = {what: sum(file.kind == kind for file in files) for kind, what in kinds.items()}
+    return " ".join(names + [f"({count} {what})" for what, count in counts.items() if count])
+
+
+def _confirmed(question: str) -> bool:
+    if not os.isatty(0):
+        raise InputError("there is no terminal to ask on: pass --yes to delete, or --dry-run to look")
+    write_stderr(f"{question} [y/N] ")
+    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+
+
+def main(options: Options) -> int:
+    months = by_month(_choose(options, time.time()))
+    if not months:
+        write("nothing to prune\n")
+        return 0
+    total_bytes = 0
+    for month, files in months:
+        size_bytes = sum(file.size() for file in files)
+        total_bytes += size_bytes
+        write(f"{month}  {format_file_size(size_bytes):>7}  {_names(files)}\n")
+
+    amount = f"{len(months)} month{'s' * (len(months) > 1)}, {format_file_size(total_bytes)}"
+    if options.dry_run:
+        write(f"would delete {amount}\n")
+    elif options.yes or _confirmed(f"Delete {amount}?"):
+        prune.delete_months(options.state_dir, {month for month, _ in months}, options.all, warn_once)
+        write(f"deleted {amount}\n")
+    else:
+        write("nothing deleted\n")
+    return 0

@@ -1,0 +1,50 @@
+"""Show the queue, and why each job waits."""
+
+import time
+
+from gpuwho.cli.options import GlobalOptions, json_flag
+from gpuwho.cli.terminal import Style, warn, write
+from gpuwho.queue import job_log, wakeup
+from gpuwho.queue.state import OFFER_LIFE_S, QueueReader, QueueState
+from gpuwho.queue.status import RECENT_S, describe
+
+_DRIVER_TIMEOUT_S = 5.0
+
+
+class Options(GlobalOptions):
+    json: bool = json_flag()
+
+
+def _read_state(reader: QueueReader) -> QueueState:
+    state = reader.read_queue()
+    for job in list(state.waiters):
+        unanswered_s = wakeup.unanswered_for(reader.runtime_dir, job)
+        if unanswered_s is None:
+            state.waiters.remove(job)
+        elif unanswered_s >= OFFER_LIFE_S:
+            state.passed_over.add(job.id)
+    reader.read_cards(state, min(reader.snapshotter.patience_s(), _DRIVER_TIMEOUT_S))
+    return state
+
+
+def main(options: Options) -> int:
+    reader, now = QueueReader(options.snapshotter()), time.time()
+    if options.simulated:
+        from gpuwho.demo.queue import staged_state
+
+        state = staged_state(reader, now)
+    else:
+        state = _read_state(reader)
+    if state.driver_error:
+        warn(str(state.driver_error))
+    holds = job_log.holds_in(list(job_log.read_since(options.state_dir, now - RECENT_S)))
+    status = describe(state, state.verdicts(reader.settings.queue_aging_s), holds, now)
+    if options.json:
+        from gpuwho.jsonline import encode
+
+        write(encode(status) + "\n")
+    else:
+        from gpuwho.cli.render.status import as_text
+
+        write(as_text(status, Style(options.no_color)))
+    return 0

@@ -1,0 +1,63 @@
+"""Wait until GPUs are free, then say so."""
+
+import os
+
+from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, repeatable, switch
+from gpuwho.cli.signals import stop_like_interrupt
+from gpuwho.cli.terminal import warn, write
+from gpuwho.errors import GpuwhoError
+from gpuwho.live.model import Gpu, short_name
+from gpuwho.live.wait import Wish, wait_until_free
+from gpuwho.text import inert
+from gpuwho.units import format_size
+
+
+class Options(GlobalOptions):
+    gpu: list[int] | None = gpu_flag("wait for this GPU instead of every one")
+    any: bool = switch("--any", "one free GPU is enough")
+    mem_free: int | None = flag("--mem-free", "it must also have this much memory free", type="size")
+    interval: float = flag("-i --interval", "look this often besides on exits (default: 1)", 1.0, type="interval")
+    timeout: float | None = flag("-t --timeout", "give up with exit code 2 (default: 0, never)", type="seconds")
+    ntfy: list[str] | None = repeatable(
+        "--ntfy", "post the message to this ntfy.sh topic, or to this URL", metavar="TOPIC"
+    )
+    webhook: list[str] | None = repeatable("--webhook", "post a JSON event to this URL", metavar="URL")
+
+
+def _message(free: list[Gpu], any_one: bool, host: str) -> str:
+    if len(free) > 1 and not any_one:
+        return f"all {len(free)} selected GPUs are free on {host}"
+    gpu = free[0]
+    memory = "unknown memory" if gpu.mem_free is None else format_size(gpu.mem_free)
+    return f"GPU {gpu.index} ({short_name(gpu.name)}) is free on {host} -- {memory} available"
+
+
+def main(options: Options) -> int:
+    stop_like_interrupt()
+    announcers = []
+    if options.ntfy or options.webhook:
+        from gpuwho.live.notify import Ntfy, Webhook  # slow to import
+
+        announcers = [Ntfy(topic).announce for topic in options.ntfy or ()]
+        announcers += [Webhook(url).announce for url in options.webhook or ()]
+    wish = Wish(options.gpu, options.any, options.mem_free)
+    free = wait_until_free(options.snapshotter(), wish, options.interval, options.timeout, warn)
+
+    host = "simulated-server" if options.simulated else os.uname().nodename
+    message = inert(_message(free, options.any, host))
+    failed = False
+    try:
+        write(message + "\n")
+    except BrokenPipeError:
+        pass
+    except GpuwhoError as error:
+        # The terminal may have closed during the wait; the notifications must still be sent.
+        warn(str(error))
+        failed = True
+    for announce in announcers:
+        try:
+            announce(message, host, free[0].index)
+        except GpuwhoError as error:
+            warn(str(error))
+            failed = True
+    return int(failed)

@@ -1,0 +1,34 @@
+"""Lining text up in columns."""
+
+from gpuwho.cli.terminal import Style
+from gpuwho.text import cut, inert, width
+
+# A cell's text and its colour.
+Cell = tuple[str, str | None]
+
+
+def cells(*texts: str, color: str | None = None) -> list[Cell]:
+    return [(text, color) for text in texts]
+
+
+def lay_out(rows: list[list[Cell]], alignment: str, style: Style, indent: str = "") -> list[str]:
+    """A line for each row, escaped and cut to the terminal's width. `alignment` has `<` or `>` for each column."""
+    texts = [[inert(text) for text, _ in row] for row in rows]
+    sizes = [list(map(width, row)) for row in texts]
+    widths, limit = list(map(max, zip(*sizes, strict=True))), style.columns
+    lines = []
+    for row, row_texts, row_sizes in zip(rows, texts, sizes, strict=True):
+        line, used, gap = "", 0, len(indent)
+        for (_, color), text, size, room, side in zip(row, row_texts, row_sizes, widths, alignment, strict=False):
+            slack = room - size
+            if side == ">":
+                gap, slack = gap + slack, 0
+            too_long = limit is not None and size > 0 and used + gap + size > limit
+            if shown := cut(text, (limit or 0) - used - gap) if too_long else text:
+                line += " " * gap + (style.paint(shown, color) if style.color else shown)
+                used, gap = used + gap + size, 0
+            if too_long:
+                break
+            gap += slack + (2 if room else 0)
+        lines.append(line)
+    return lines

@@ -1,5 +1,0 @@
-"""`gpuwho resume`."""
-
-from gpuwho.cli.pause import main
-
-__all__ = ["main"]

@@ -1,4 +1,7 @@
-"""What to do with arbitrary bytes, for each parser, and some inputs to start from. Only GpuwhoError may escape."""
+"""What to do with arbitrary bytes, for each parser, and some inputs to start from.
+
+Only GpuwhoError may escape. Each target returns what it read, which test_findings.py compares with the right values.
+"""
 
 import gzip
 import json
@@ -13,6 +16,7 @@ from gpuwho.billing.rates import Prices
 from gpuwho.cli.render import job as job_text
 from gpuwho.cli.render import report as report_formats
 from gpuwho.cli.terminal import Style
+from gpuwho.errors import GpuwhoError
 from gpuwho.history.collect.observation import CardView, Observation
 from gpuwho.history.collect.recovery import recover
 from gpuwho.history.collect.tracker import Tick
@@ -40,13 +44,18 @@ from gpuwho.textfile import read_text
 from gpuwho.units import parse_rate, parse_seconds, parse_size
 
 NOW = 1_791_000_000.0
+REFUSED = "refused"
 TESTS = Path(__file__).parents[1]
 SAMPLES = TESTS / "history/formats"
 PLACES = ("events-2026-09.jsonl", "usage-2026-09.jsonl", "gauges/2026-09-21.jsonl", "state.json", "server.json")
+PROCESSES = ((0, "root", "Xorg :0"), (1, "al", "train2"), (2, "bo", "B 1"), (12, "cy", "C 2"), (3, "di", "D 3"))
 
 
-def quietly(_):
-    pass
+def or_refused(parser, *arguments):
+    try:
+        return parser(*arguments)
+    except GpuwhoError:
+        return REFUSED
 
 
 def put(path, content):
@@ -71,21 +80,24 @@ def cgroups(data, folder):
     text = data.decode(errors="replace")
     place = parse_cgroups(text)
     assert place.access in ("shell", "slurm", "jupyter", "container", "service", "unknown")
-    host_paths(text, text)
-    hides_pids(text, ("/proc",))
+    return place.access, place.uid, place.job, place.container, host_paths(text, text), hides_pids(text, ("/proc",))
 
 
 def rules(data, folder):
-    path = put(folder / "rules", data)
-    try:
-        assert load_rules((), path).hide(Process(Record(1), 5, False, 0)) in (True, False)
-    finally:
-        parse(read_text(path), path)
+    path, hidden = put(folder / "rules", data), []
+    loaded = or_refused(load_rules, (), path)
+    for uid, user, command in () if loaded is REFUSED else PROCESSES:
+        record = Record(1)
+        record.uid, record.user, record.cmd = uid, user, command
+        hidden += [command] * loaded.hide(Process(record, 5, False, 0))
+    return hidden, or_refused(parse, read_text(path), path)
 
 
 def sizes(data, folder):
-    parser, text = (parse_size, parse_seconds, parse_rate)[len(data) % 3], data.decode(errors="surrogateescape")
-    assert 0 <= float(parser(text)) < math.inf
+    text = data.decode(errors="surrogateescape")
+    values = [or_refused(parser, text) for parser in (parse_size, parse_seconds, parse_rate)]
+    assert all(value is REFUSED or 0 <= float(value) < math.inf for value in values)
+    return values
 
 
 def times(data, folder):
@@ -96,28 +108,34 @@ def times(data, folder):
         ("today", None, since),
         ("week", None, None, since),
     ]
-    begin, end = periods.window(NOW, *forms[len(data) % 4])
-    assert 0 <= begin <= end
-    assert format_moment(begin) and format_moment(end)  # noqa: PT018
+    windows = [or_refused(periods.window, NOW, *form) for form in forms]
+    for begin, end in [window for window in windows if window is not REFUSED]:
+        assert 0 <= begin <= end
+        assert format_moment(begin) and format_moment(end)  # noqa: PT018
+    return windows
 
 
 def logs(data, folder):
     for name, content in zip(PLACES, [*data.split(b"\f"), *[b""] * len(PLACES)], strict=False):
         put(folder / name, content)
-    state_dir, style = str(folder), Style(True)
-    query = Query(NOW - 40 * 86_400, NOW, list(GROUPINGS)[len(data) % len(GROUPINGS)])
-    report = build_report([Stretch(state_dir, *query[:2])], query, NOW, quietly)
-    assert is_valid_json(report.rows)
-    assert report_formats.as_text(report, style).replace("\n", "").isprintable()
-    with sources.opened([state_dir], NOW, quietly) as servers:
+    state_dir, style, warnings = str(folder), Style(True), []
+    for grouping in (list(GROUPINGS)[len(data) % len(GROUPINGS)], "user"):
+        query = Query(NOW - 40 * 86_400, NOW, grouping)
+        report = build_report([Stretch(state_dir, *query[:2])], query, NOW, warnings.append)
+        assert is_valid_json(report.rows)
+        assert report_formats.as_text(report, style).replace("\n", "").isprintable()
+    with sources.opened([state_dir], NOW, warnings.append) as servers:
         bill = Accounts(servers, (0, int(NOW)), Prices(Settings())).bill(0, int(NOW))
-    assert is_valid_json(bill.to_document())
-    checkpoint = recover(state_dir, quietly)
+    billed = bill.to_document()
+    assert is_valid_json(billed)
+    checkpoint = recover(state_dir, warnings.append)
+    recovered = json.loads(serialise(checkpoint))
     Tick(checkpoint, Observation(NOW, "boot", 5.0, 150.0, True, [CardView(0, "GPU-0"), CardView(1, "GPU-1")]))
     serialise(checkpoint)
-    found = summarise_process(state_dir, 29_533, [], present, quietly)
+    found = or_refused(summarise_process, state_dir, 29_533, [], present, warnings.append)
     assert is_valid_json(found)
-    assert job_text.summary(found, True, style).replace("\n", "").isprintable()
+    assert found is REFUSED or job_text.summary(found, True, style).replace("\n", "").isprintable()
+    return {"report": report.rows, "bill": billed, "state": recovered, "process": found, "warnings": warnings}
 
 
 def tickets(data, folder):
@@ -129,19 +147,25 @@ def tickets(data, folder):
     put(folder / "spool/queue-2026-09.0.log", data)
     lines = list(job_log.read_since(str(folder), NOW - 40 * 86_400))
     holds = job_log.holds_in(lines)
-    assert is_valid_json(status.describe(state, verdicts, holds, NOW))
-    assert is_valid_json(
-        [stats.notable_jobs(lines), stats.pace_rows(lines), stats.day_rows(holds, NOW - 40 * 86_400, NOW)]
-    )
+    found = {
+        "status": status.describe(state, verdicts, holds, NOW),
+        "notable": stats.notable_jobs(lines),
+        "pace": stats.pace_rows(lines),
+        "days": stats.day_rows(holds, NOW - 40 * 86_400, NOW),
+    }
+    assert is_valid_json(found)
+    return found
 
 
 def marks(data, folder):
     for stage in ("open", "2026-09"):
         put(folder / f"marks/{stage}.{os.geteuid()}.0.0", data)
-    for window in Marks(str(folder), quietly).windows():
-        found = summarise_window(str(folder), window, present, quietly)
+    warnings, summaries = [], []
+    for window in Marks(str(folder), warnings.append).windows():
+        summaries.append(found := summarise_window(str(folder), window, present, warnings.append))
         assert is_valid_json(found)
         assert job_text.summary(found, True, Style(True)).replace("\n", "").isprintable()
+    return {"windows": summaries, "warnings": warnings}
 
 
 def _history(sample):
@@ -161,7 +185,12 @@ def seeds(name):
     container = b"0::/user.slice/user-1001.slice/user@1001.service/user.slice/libpod-" + b"a" * 64 + b".scope"
     return {
         "proc": [b"7 (a) b) S 1 " + b"0 " * 17 + b"4242 4096\n", b"Name:\tx\nUid:\t1\t2\n", b"a\0b c\0"],
-        "cgroups": [container, b"9:memory:/slurm/uid_1/job_42/step_0\n0::/system.slice/jupyter-al-singleuser.service"],
+        "cgroups": [
+            container,
+            b"9:memory:/slurm/uid_1/job_42/step_0\n0::/system.slice/jupyter-al-singleuser.service",
+            b"0::/machine.slice/machine-lxc\\x2d7\\x2dlab.scope/user.slice/user-1000.slice",
+            b"2 1 0:5 / /home/a\\040b rw shared:1 - nfs4 nas:/x rw\n3 1 0:6 / /proc ro - proc proc rw,hidepid=2\n",
+        ],
         "rules": [
             b"Xorg # a\r\ncmd:*[a-z]?\nuser:b*\nuid:12\n",
             b'[billing]\nrates=[{rate=0.1,from=2026-01-01,model="a"}]',
@@ -171,9 +200,9 @@ def seeds(name):
         "logs": [_history(sample) + server for sample in ("0.1.2", "1", "jobs-1")],
         "tickets": [
             *(kvlines.encode(job.changed(state=state).to_fields()) for state in ("waiting", "held", "lent")),
-            *(path.read_bytes() for path in TESTS.glob("queue/formats/*/*")),
+            *(path.read_bytes() for path in sorted(TESTS.glob("queue/formats/*/*"))),
         ],
-        "marks": [path.read_bytes() for path in SAMPLES.glob("*/marks/*")],
+        "marks": [path.read_bytes() for path in sorted(SAMPLES.glob("*/marks/*"))],
     }[name]
 
 

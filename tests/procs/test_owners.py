@@ -216,6 +216,12 @@ def test_a_rule_is_certain_only_of_what_the_host_named(server, proc, rule, expec
     assert found(server) == expected
 
 
+def test_the_text_gives_a_containers_name_whole_and_inert(server, proc):
+    server.settings.write_text('[[owners.rules]]\ncontainer = "x*"\nowner = "team"\n')
+    proc.add(50, cgroup="0::/machine.slice/machine-vision\\x2dlab\\x2dgpu7\\x1b\\x00.scope")
+    assert "container:vision-lab-gpu7\\x1b\\x00 " in server.output()
+
+
 def mountinfo(*mounts):
     """Each mount is `DEVICE ROOT MOUNT_POINT OPTIONS TYPE SOURCE`."""
     rows = [mount.split() for mount in mounts]

@@ -3,6 +3,7 @@
 from gpuwho.cli.render.columns import Cell, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
 from gpuwho.live.model import Gpu, Process, Snapshot, short_name
+from gpuwho.procs.owners.cgroups import is_container_id
 from gpuwho.text import cut, inert
 from gpuwho.units import GIB, format_clock, format_size
 
@@ -35,7 +36,7 @@ def _heading(gpu: Gpu, columns: int | None) -> list[Cell]:
 def _access(process: Process) -> str:
     """The process's access path, unless that is a plain shell or service."""
     if process.container:
-        return f"container:{process.container[:12]}"
+        return f"container:{process.container[: 12 if is_container_id(process.container) else 64]}"
     if process.job:
         return f"slurm:{process.job}"
     return process.access if process.access in ("slurm", "jupyter") else ""

@@ -77,7 +77,7 @@ class OwnerSearch:
         uid, place = self._facts.uid, self._place
         if self._user != str(uid):
             return None
-        holders = []
+        holders: list[str] = []
         for line in read_head(self._sources.settings.subuid_file).lstrip("\ufeff").splitlines():
             name, first, count, *_ = [*map(str.strip, line.split(":")), "", ""]
             if is_digits(first) and is_digits(count) and 0 <= uid - int(first) < int(count) and name[:1] not in "#":

@@ -44,7 +44,7 @@ class BuildNative(build_ext):
     def build_extensions(self) -> None:
         super().build_extensions()
         objects = self.compiler.compile(
-            ["ext/launcher/main.c", "ext/driver.c", "ext/survey.c", "ext/handover.c"],
+            ["ext/launcher/main.c", *sorted(glob("ext/nvidia/*.c"))],
             output_dir=f"{self.build_temp}/launcher",
             include_dirs=["ext", nvml_include_dir()],
             extra_postargs=C_FLAGS,
@@ -79,8 +79,8 @@ setup(
     ext_modules=[
         Extension(
             "gpuwho._native",
-            ["ext/_native.pyx", *sorted(glob("ext/*.c"))],
-            depends=sorted(glob("ext/*.h") + glob("ext/*.pxd")),
+            ["ext/_native.pyx", "ext/worker.c", *sorted(glob("ext/nvidia/*.c") + glob("ext/proc/*.c"))],
+            depends=sorted(glob("ext/**/*.h", recursive=True) + glob("ext/**/*.pxi", recursive=True)),
             libraries=["dl"],
             extra_compile_args=C_FLAGS,
             extra_link_args=["-pthread"],

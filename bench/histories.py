@@ -6,13 +6,14 @@ import uuid
 
 import orjson
 
+from gpuwho.devices import Device
 from gpuwho.history.collect import meter
 from gpuwho.history.collect.events import end_event, start_event
 from gpuwho.history.store import gauge_files
 from gpuwho.history.store.checkpoint import Checkpoint, Minute, Stay, Who
 from gpuwho.history.store.months import EVENTS, USAGE, file_name
 from gpuwho.history.store.writer import Store
-from gpuwho.history.windows.window_files import Card, Mark, Marks, Window
+from gpuwho.history.windows.window_files import Mark, Marks, Window
 from gpuwho.live.runtime.shared_folders import create_spool
 from gpuwho.procs.clock import Clock
 from tests.support.server import MIB
@@ -116,5 +117,5 @@ def write_busy_server(state_dir, span_s, now, each=1, gauged=(0, 0)):
         create_spool(str(state_dir))
         counters = [{UUIDS[gpu]: row for gpu, row in enumerate(rows)} for rows in (first_totals, totals)]
         start, stop = (Mark(Clock(t, 1.7e9, BOOT, "4242"), read) for t, read in zip(gauged, counters, strict=True))
-        cards = [Card(UUIDS[gpu], gpu, "NVIDIA H100 80GB HBM3") for gpu in range(8)]
+        cards = [Device(UUIDS[gpu], gpu, "NVIDIA H100 80GB HBM3") for gpu in range(8)]
         Marks(str(state_dir), print).add(Window("week", os.geteuid(), cards, start, stop))

@@ -3,7 +3,8 @@
 import time
 
 from bench import histories, measuring
-from gpuwho.history.windows.window_files import Card, Mark, Marks, Window
+from gpuwho.devices import Device
+from gpuwho.history.windows.window_files import Mark, Marks, Window
 from gpuwho.procs.clock import Clock
 from gpuwho.queue import job_log
 
@@ -27,7 +28,7 @@ def grow(server, queue, scale):
     job_log.append(str(state_dir), [hold | {"t": now - n, "begin": now - n - 1} for n in range(3000 * scale, 0, -1)])
     marks, mark = Marks(str(state_dir), print), Mark(Clock(now - 60, 0, None, None), {})
     for number in range(1000 * scale):
-        marks._write(f"2026-01.0.{number}", Window(f"old-{number}", 0, [Card("GPU-0", 0, "")], mark, mark))
+        marks._write(f"2026-01.0.{number}", Window(f"old-{number}", 0, [Device("GPU-0", 0, "")], mark, mark))
     server.output("job", "start", "7")
     return jobs[0].pid
 

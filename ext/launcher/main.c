@@ -13,7 +13,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "handover.h"
+#include "nvidia/handover.h"
 
 #define SCRIPT_NAME "/gpuwho-python"
 

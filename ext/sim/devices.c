@@ -11,11 +11,6 @@ static nvmlReturn_t copy_text(char *buffer, unsigned int size, const char *text)
     return NVML_SUCCESS;
 }
 
-static bool is_mig_parent(const struct call *call)
-{
-    return call->gpu->mig && call->instance < 0;
-}
-
 static nvmlMemory_v2_t memory_of(const struct call *call)
 {
     const struct sim_gpu *gpu = call->gpu;
@@ -48,7 +43,7 @@ EXPORTED nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigne
 EXPORTED nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)
 {
     ENTER("utilization", device, AS_COUNTED);
-    if (call.gpu->mig)
+    if (call.gpu->mig && !call.gpu->permissive)
         return NVML_ERROR_NOT_SUPPORTED;
     *rates = (nvmlUtilization_t){.gpu = (unsigned int)call.gpu->util, .memory = (unsigned int)call.gpu->util / 2};
     return NVML_SUCCESS;
@@ -57,7 +52,7 @@ EXPORTED nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUti
 EXPORTED nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t *memory)
 {
     ENTER("memory_v1", device, AS_COUNTED);
-    if (is_mig_parent(&call))
+    if (refuses_as_mig_parent(&call))
         return NVML_ERROR_NO_PERMISSION;
     nvmlMemory_v2_t full = memory_of(&call);
     *memory = (nvmlMemory_t){.total = full.total, .free = full.free, .used = full.used + full.reserved};
@@ -69,7 +64,7 @@ EXPORTED nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory
     ENTER("memory_v2", device, AS_COUNTED);
     if (memory->version != nvmlMemory_v2)
         return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-    if (is_mig_parent(&call))
+    if (refuses_as_mig_parent(&call))
         return NVML_ERROR_NO_PERMISSION;
     *memory = memory_of(&call);
     return NVML_SUCCESS;
@@ -87,6 +82,13 @@ EXPORTED nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t device, unsign
     ENTER("mig_slots", device, AS_COUNTED);
     *count = MIG_SLOTS;
     return NVML_SUCCESS;
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetNumaNodeId(nvmlDevice_t device, unsigned int *node)
+{
+    ENTER("numa_node", device, AS_COUNTED);
+    *node = (unsigned int)call.index + 1;
+    return call.gpu->numa ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 /* Exported because their presence tells driver releases apart. */

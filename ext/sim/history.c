@@ -42,7 +42,7 @@ EXPORTED nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnab
 EXPORTED nvmlReturn_t nvmlDeviceGetAccountingMode(nvmlDevice_t device, nvmlEnableState_t *mode)
 {
     ENTER("accounting_mode", device, AS_COUNTED);
-    if (call.gpu->mig)
+    if (refuses_as_mig_parent(&call))
         return NVML_ERROR_NOT_SUPPORTED;
     *mode = accounting_is_on(&call) ? NVML_FEATURE_ENABLED : NVML_FEATURE_DISABLED;
     return NVML_SUCCESS;

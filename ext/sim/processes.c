@@ -9,7 +9,7 @@ static nvmlReturn_t list_processes(const char *name, uint64_t list, int version,
                                    unsigned int *count, void *records)
 {
     ENTER(name, device, AS_COUNTED);
-    if (call.gpu->mig && call.instance < 0)
+    if (refuses_as_mig_parent(&call))
         return NVML_ERROR_NO_PERMISSION;
     size_t record_size = version == 1                       ? sizeof(nvmlProcessInfo_v1_t)
                          : version == 3 && scenario.long_v3 ? LONG_V3_RECORD
@@ -17,13 +17,13 @@ static nvmlReturn_t list_processes(const char *name, uint64_t list, int version,
     unsigned int room = records ? *count : 0, found = 0;
     for (size_t i = 0; i < scenario.process_count; i++) {
         const struct sim_process *process = &scenario.processes[i];
-        if (!(process->lists & list) || (call.gpu->mig && process->instance != (uint64_t)call.instance) ||
+        if (!(process->lists & list) || (call.instance >= 0 && process->instance != (uint64_t)call.instance) ||
             !process_is_listed(process, call.index) || found++ >= room)
             continue;
         unsigned char record[LONG_V3_RECORD] = {0};
         nvmlProcessInfo_v2_t info = {.pid = (unsigned int)process->pid,
                                      .usedGpuMemory = process->mem,
-                                     .gpuInstanceId = (unsigned int)call.instance,
+                                     .gpuInstanceId = call.gpu->mig ? (unsigned int)process->instance : UINT32_MAX,
                                      .computeInstanceId = call.gpu->mig ? 0 : UINT32_MAX};
         memcpy(record, &info, sizeof info);
         memcpy((char *)records + (found - 1) * record_size, record, record_size);

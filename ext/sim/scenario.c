@@ -82,6 +82,7 @@ static bool parse_gpu(char *rest)
     bool parsed = parse_fields(rest, (struct field[]){TEXT(gpu, name), TEXT(gpu, uuid), NUMBER(gpu, total),
                                                       NUMBER(gpu, reserved), NUMBER(gpu, unlisted),
                                                       NUMBER(gpu, util), NUMBER(gpu, mig), NUMBER(gpu, accounting),
+                                                      NUMBER(gpu, permissive), NUMBER(gpu, numa),
                                                       NUMBER(gpu, persistence), NUMBER(gpu, watts),
                                                       NUMBER(gpu, sm_clock), NUMBER(gpu, mem_clock),
                                                       NUMBER(gpu, celsius), NUMBER(gpu, tx_kb), NUMBER(gpu, rx_kb),

@@ -19,6 +19,12 @@ enum freshness { AS_COUNTED, AFRESH };
 struct call call_begin(const char *name, nvmlDevice_t device, enum freshness freshness);
 void call_end(struct call *call);
 
+/* A card with MIG on refuses most calls about the whole of it. */
+static inline bool refuses_as_mig_parent(const struct call *call)
+{
+    return call->gpu->mig && !call->gpu->permissive && call->instance < 0;
+}
+
 /* Declares `call`, holds the lock until the function returns, and returns at once on a fault. */
 #define ENTER(name, device, freshness)                                                          \
     struct call call __attribute__((cleanup(call_end))) = call_begin(name, device, freshness); \

@@ -1,36 +1,25 @@
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import final
 
-NOT_SUPPORTED: int
-NO_PERMISSION: int
-NOT_FOUND: int
-INSUFFICIENT_SIZE: int
-DRIVER_NOT_LOADED: int
-LIBRARY_NOT_FOUND: int
-FUNCTION_NOT_FOUND: int
-GPU_IS_LOST: int
-RESET_REQUIRED: int
-BLOCKED_BY_SYSTEM: int
-VERSION_MISMATCH: int
-UNKNOWN_ERROR: int
-FORKED_MID_CALL: int
+from gpuwho.devices import Device
 
 class DriverFailure(Exception): ...
 
 @final
-class Card:
-    name: str | None
-    uuid: str | None
+class DeviceState:
+    device: Device
     util: int | None
-    total: int | None
-    used: int | None
+    used: int | None  # in bytes, as are all sizes
     free: int | None
     reserved: int | None
-    failure: int
-    memory_failure: int
-    mig: bool
-    compute: dict[int, int | None]
-    graphics: dict[int, int | None]
+    unattributed: int | None  # used, but by no listed process
+    allowance: int  # how much of that may be the driver's own
+    keeps_pages: bool  # memory can stay used after its process has ended
+    holders: dict[int, int | None]  # the compute processes' sizes, by pid
+    has_graphics: bool
+    partitioned: bool
+    failure: str | None  # why `holders` cannot be trusted
+    doubt: str | None  # why it is not free even with no holder
 
 @final
 class ProcessFacts:
@@ -50,14 +39,18 @@ class ProcessReader:
     def finish(self, timeout_s: float) -> list[ProcessFacts | None]: ...
 
 @final
-class Lifelines:
+class PidfdSet:
     pids: frozenset[int]
     def __init__(self, start_ticks: dict[int, int]) -> None: ...
-    def hold(self) -> bool: ...
+    def all_running(self) -> bool: ...
 
 def ask_ahead() -> None: ...
 def driver_started() -> bool: ...
-def read_cards(timeout_s: float, always_read_mps: bool) -> list[Card]: ...
+def driver_borrow() -> bool: ...
+def driver_give_back() -> None: ...
+def read_nvidia(
+    timeout_s: float, mps: bool, new: type[Device], words: Callable[[int], str], /
+) -> list[DeviceState]: ...
 def read_lineage(root: bytes, pid: int) -> ProcessFacts | None: ...
 def read_start_ticks(root: bytes, pids: list[int]) -> list[int | None]: ...
 def fnmatch(pattern: bytes, text: bytes) -> bool: ...

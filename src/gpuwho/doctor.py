@@ -8,9 +8,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuwho import places, textfile
-from gpuwho.devices.nvidia import session
-from gpuwho.devices.nvidia.accounting import read_mode
-from gpuwho.devices.nvidia.errors import describe_code
 from gpuwho.errors import GpuwhoError
 from gpuwho.history.store.checkpoint import STATE_NAME, load_checkpoint
 from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK
@@ -42,16 +39,16 @@ def _settings(settings: Settings, ignore_file: str | None) -> Iterator[Finding]:
     for check, path in zip(("settings", "rules"), paths, strict=True):
         try:
             if textfile.fingerprint(path) is None:
-                yield Finding(check, OK, f"there is no {path}, so the defaults apply")
+                is_named = check == "rules" and (ignore_file or places.variable("GPUWHO_IGNORE_FILE"))
+                level, advice = (WARNING, "correct the name, or create the file") if is_named else (OK, None)
+                yield Finding(check, level, f"there is no {path}, so the defaults apply", advice)
                 continue
             if check == "settings":
                 vars(settings).update(schema.parse(textfile.read_text(path), path))
             else:
                 load_rules((), path)
         except GpuwhoError as error:
-            yield Finding(
-                check, FAILURE, str(error), f"correct {path}, or its mode: most commands refuse to run till then"
-            )
+            yield Finding(check, FAILURE, str(error), f"correct {path}, or its mode: most commands fail till then")
             continue
         yield _access(check, path) or Finding(check, OK, f"{path} is sound")
     group, url = settings.queue_admin_group, settings.database_url or ""
@@ -66,6 +63,8 @@ def _settings(settings: Settings, ignore_file: str | None) -> Iterator[Finding]:
 def _access(check: str, path: str) -> Finding | None:
     """For a file that everyone reads and trusts."""
     status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        return None
     if status.st_mode & stat.S_IWOTH:
         return Finding(check, FAILURE, f"anyone can change {path}", f"chmod 644 {path}")
     if not status.st_mode & stat.S_IROTH:
@@ -86,9 +85,8 @@ def _driver(settings: Settings) -> Iterator[Finding]:
     try:
         snapshotter = Snapshotter(IgnoreRules([]), settings)
         gpus = snapshotter.snapshot().gpus
-        modes = session.within(
-            snapshotter.patience_s(), lambda: {g.index: read_mode(g.index) for g in gpus if g.listed}
-        )
+        monitor, listed = snapshotter.backend.monitor(), [gpu.device for gpu in gpus if gpu.listed]
+        modes = monitor.within(snapshotter.patience_s(), lambda: {d.index: monitor.accounting_mode(d) for d in listed})
     except GpuwhoError as error:
         yield Finding("driver", FAILURE, str(error), "mend that first: nothing is recorded till then")
         return
@@ -102,7 +100,9 @@ def _driver(settings: Settings) -> Iterator[Finding]:
         yield Finding("driver", OK, f"{len(gpus)} GPU{'s answer' if len(gpus) > 1 else ' answers'}")
 
     if fleeting := [index for index, mode in modes.items() if mode.persistent is False]:
-        advice = "without it commands start slowly and accounting is lost: `systemctl enable --now nvidia-persistenced`"
+        advice = (
+            f"commands start slowly, and accounting lasts only while the collector runs: {monitor.PERSISTENCE_ADVICE}"
+        )
         yield Finding("persistence", WARNING, f"off on {_gpus(fleeting)}", advice)
     elif modes:
         yield Finding("persistence", OK, "on" if all(mode.persistent for mode in modes.values()) else "not reported")
@@ -110,7 +110,7 @@ def _driver(settings: Settings) -> Iterator[Finding]:
         advice = "jobs shorter than a tick are missed: run `gpuwho setup` as root, and enable gpuwho-accounting.service"
         yield Finding("accounting", WARNING, f"off on {_gpus(uncounted)}", advice)
     elif modes:
-        causes = {describe_code(mode.failure) for mode in modes.values() if mode.failure}
+        causes = {mode.cause for mode in modes.values() if mode.failure}
         yield Finding("accounting", OK, f"not available on every GPU: {', '.join(sorted(causes))}" if causes else "on")
 
 
@@ -119,9 +119,7 @@ def _collector(state_dir: str) -> Finding:
     try:
         checkpoint = load_checkpoint(state_dir)
     except OSError as error:
-        return Finding(
-            "collector", FAILURE, f"{error.filename}: {error.strerror}", "let everyone read it and its folder"
-        )
+        return Finding("collector", FAILURE, f"{error.filename}: {error.strerror}", "let users read it and its folder")
     except GpuwhoError as error:
         return Finding("collector", FAILURE, str(error), "see `journalctl -u gpuwho`; a tick rebuilds a corrupt state")
     if (

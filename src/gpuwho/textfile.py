@@ -1,6 +1,7 @@
-"""Small files that people edit: rules and settings."""
+"""Small files that people edit: rules, settings, tokens and passwords."""
 
 import posix
+import stat
 
 from gpuwho.errors import InputError
 
@@ -15,12 +16,21 @@ def fingerprint(path: str) -> tuple[int, ...] | None:
         return None
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    # A pipe can be read only once, so what is written to it must not look like a change.
+    if stat.S_ISFIFO(status.st_mode):
+        return (status.st_ino,)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_text(path: str) -> str:
     """The file's text with plain line ends, however an editor saved it."""
     try:
+        status = posix.stat(path)
+        # A device or a named FIFO could block for ever. The shell's `<(command)` is a pipe that has a writer.
+        is_own_pipe = stat.S_ISFIFO(status.st_mode) and path.startswith(("/dev/fd/", "/proc/self/fd/", "/dev/stdin"))
+        is_null = stat.S_ISCHR(status.st_mode) and status.st_rdev == posix.makedev(1, 3)
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or is_own_pipe or is_null):
+            raise InputError(f"cannot read {path}: it is a FIFO, a socket or a device, not a file")
         with open(path, "rb") as file:
             content = file.read(SIZE_LIMIT + 1)
     except OSError as error:

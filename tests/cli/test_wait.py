@@ -187,3 +187,17 @@ def test_a_bare_topic_means_ntfy_sh():
 def test_a_bad_destination_is_refused_before_the_wait(server, flags):
     server.play("gpu unlisted=9G")
     assert flags[0] in server.error("wait", *flags)
+
+
+def test_it_keeps_to_its_card_when_the_indices_shift(server):
+    job = server.job()
+    server.play("gpu uuid=GPU-a", "gpu uuid=GPU-b", "gpu uuid=GPU-c", holds(job, gpu=1), traced=True)
+    waiter = server.start("wait", "-g", 1, "-i", "0.02")
+    server.await_looks()
+    server.play("gpu uuid=GPU-b", "gpu uuid=GPU-c", holds(job, gpu=0), traced=True)
+    server.await_looks(3)
+    server.play("gpu uuid=GPU-a", "gpu uuid=GPU-c", traced=True)
+    server.await_looks(3)
+    server.play("gpu uuid=GPU-b", "gpu uuid=GPU-c")
+    result = finish(waiter)
+    assert (result.stdout[:6], "no longer lists" in result.stderr) == ("GPU 0 ", True)

@@ -80,11 +80,29 @@ def test_a_library_without_the_core_calls_is_named(server):
     assert "lacks nvmlDeviceGetCount" in server.error()
 
 
-def test_without_the_newer_memory_call_the_reservation_is_unknown_and_allowed_for(server):
+def test_where_the_newer_memory_call_fails_the_reservation_is_allowed_for(server):
     server.play("gpu", "gpu unlisted=300M", "fault call=memory_v2 code=25")
     idle, held = server.gpus()
     assert (idle["state"], idle["mem_reserved"], idle["mem_used"]) == ("free", None, 480 * MIB)
     assert held["state"] == "unknown"
+
+
+def test_before_r510_the_reservation_is_not_used_memory_and_gets_no_allowance(server):
+    server.variables["LD_LIBRARY_PATH"] = driver_with(server.folder / "driver", hidden=["nvmlDeviceGetMemoryInfo_v2"])
+    server.play("gpu reserved=0", "gpu reserved=0 unlisted=600M")
+    assert [(gpu["state"], gpu["mem_reserved"]) for gpu in server.gpus()] == [("free", None), ("unknown", None)]
+
+
+@pytest.mark.parametrize("card", ["gpu numa=1", 'gpu name="NVIDIA GH200 480GB"', 'gpu name="NVIDIA GB200"'])
+def test_pages_that_a_numa_card_keeps_leave_it_usable(server, proc, card):
+    server.play(f"{card} unlisted=60G", f"{card} unlisted=60G util=40", "gpu unlisted=60G")
+    outside_the_hosts_pids = server.gpus()[0]
+    assert outside_the_hosts_pids["state"] == "unknown"
+    assert "snapshot.unattributed_limit" in outside_the_hosts_pids["reason"]
+    proc.add(2, name=b"kthreadd")
+    assert [gpu["state"] for gpu in server.gpus()] == ["free", "unknown", "unknown"]
+    assert "GPU 0" in server.output("wait", "--any", "--mem-free", "70G")
+    assert server.output("run", "--vram", "70G", "--", "printenv", "CUDA_VISIBLE_DEVICES").endswith("000\n")
 
 
 def test_there_is_no_cap_on_processes(server):
@@ -177,6 +195,30 @@ def test_mig_processes_are_shown_under_the_card_which_is_never_free(server):
     assert server.output().count("MIG") == 5
 
 
+@pytest.mark.parametrize("held", [False, True], ids=["empty", "an ignored process"])
+def test_a_mig_card_that_refuses_nothing_is_neither_free_nor_granted(server, held):
+    server.rules.write_text("sleep")
+    server.play("gpu mig=1 permissive=1", *[holds(server.job(), instance=2)] * held)
+    (gpu,) = server.gpus()
+    assert (gpu["state"], gpu["mig"], gpu["util"]) == ("unknown", True, 0)
+    result = server.run("run", "--timeout", "0.1", "--", "true")
+    assert (result.returncode, "MIG is on" in result.stderr) == (124, True)
+
+
+def test_mig_that_is_turned_on_later_is_seen_by_those_already_waiting(server):
+    server.play("gpu", holds(server.job()), traced=True)
+    waiters = [server.start("wait", "-i", "0.02"), server.start("run", "--", "true")]
+    assert "outside the queue" in waiters[1].stderr.readline()
+    server.await_watching(waiters[0])
+    server.play("gpu mig=1 permissive=1")
+    assert all("MIG is on" in waiter.stderr.readline() for waiter in waiters)
+
+
+def test_a_mig_mode_that_cannot_be_read_is_not_off(server):
+    server.play("gpu", "gpu", "fault call=mig_mode gpu=0 code=4", "fault call=mig_mode gpu=1 code=3")
+    assert [gpu["state"] for gpu in server.gpus()] == ["unknown", "free"]
+
+
 def test_mps_clients_are_listed_and_their_server_is_no_job(server):
     mps, client = server.job("/usr/bin/nvidia-cuda-mps-server"), server.job()
     server.play("gpu", "gpu", holds(mps, mem="30M"), holds(mps, gpu=1, mem="30M"), holds(client, mem="9M", lists="mps"))
@@ -195,7 +237,7 @@ def test_the_mps_list_is_asked_for_only_when_memory_is_unexplained(server):
     server.play("gpu", holds(job), traced=True)
     server.gpus()
     assert server.calls("mps") == 0
-    assert server.calls("mig_mode") == 0
+    assert server.calls("mig_mode") == server.calls("numa_node") == 0
     server.play("gpu", holds(job, mem="100M", lists="mps"))
     assert sizes(server.gpus()[0]) == {job.pid: 100 * MIB}
 

@@ -41,7 +41,7 @@ def main(name, seconds):
     if name == "proc":
         build = "clang -g -O1 -D_GNU_SOURCE -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Iext"
         subprocess.run(
-            [*build.split(), "tests/fuzz/proc_parse.c", "ext/proc_parse.c", "-o", f"{corpus}.bin"], check=True
+            [*build.split(), "tests/fuzz/proc_parse.c", "ext/proc/parse.c", "-o", f"{corpus}.bin"], check=True
         )
         os.execv(f"{corpus}.bin", [name, *flags])
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:

@@ -16,6 +16,7 @@ from gpuwho.billing.rates import Prices
 from gpuwho.cli.render import job as job_text
 from gpuwho.cli.render import report as report_formats
 from gpuwho.cli.terminal import Style
+from gpuwho.devices import Device
 from gpuwho.errors import GpuwhoError
 from gpuwho.history.collect.observation import CardView, Observation
 from gpuwho.history.collect.recovery import recover
@@ -36,7 +37,7 @@ from gpuwho.procs.owners.cgroups import parse_cgroups
 from gpuwho.procs.owners.mounts import hides_pids, host_paths
 from gpuwho.procs.table import Record
 from gpuwho.queue import job_log, stats, status
-from gpuwho.queue.policy import Card
+from gpuwho.queue.policy import DeviceLanes
 from gpuwho.queue.state import QueueState
 from gpuwho.settings import Settings
 from gpuwho.settings.schema import parse
@@ -142,7 +143,7 @@ def tickets(data, folder):
     state = QueueState()
     if job := leases.read_job(put(folder / "a1", data), "a1"):
         (state.holders if job.state in ("held", "claimed") else state.waiters).append(job)
-    state.cards = [Card(0, "GPU-0", 2, 80 << 30, 40 << 30)]
+    state.cards = [DeviceLanes(Device("GPU-0", 0), 2, 80 << 30, 40 << 30)]
     verdicts, state.cards = state.verdicts(600), []
     put(folder / "spool/queue-2026-09.0.log", data)
     lines = list(job_log.read_since(str(folder), NOW - 40 * 86_400))

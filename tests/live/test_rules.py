@@ -88,4 +88,5 @@ def test_a_bad_rule_is_named(server, rule):
 
 def test_a_rule_file_that_cannot_be_read_is_an_error(server):
     assert "Is a directory" in server.error("--ignore-file", server.folder)
-    assert "1 MiB" in server.error("--ignore-file", "/dev/zero")
+    server.rules.write_text("#" * (2 << 20))
+    assert "1 MiB" in server.error()

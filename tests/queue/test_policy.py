@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpuwho.devices import Device
 from gpuwho.live.runtime.leases import CLASSES, Job
-from gpuwho.queue.policy import Card, decide, in_order
+from gpuwho.queue.policy import DeviceLanes, decide, in_order
 
 NOW, AGING_S = 1e6, 600
 
@@ -39,11 +40,12 @@ def test_waiting_raises_a_job():
 @st.composite
 def situations(draw):
     cards = [
-        Card(i, f"u{i}", draw(st.integers(1, 3)), 80, draw(st.integers(0, 80))) for i in range(draw(st.integers(1, 4)))
+        DeviceLanes(Device(f"u{i}", i), draw(st.integers(1, 3)), 80, draw(st.integers(0, 80)))
+        for i in range(draw(st.integers(1, 4)))
     ]
     for card in cards:
         card.trouble, card.outsider = draw(st.sampled_from([(None, None)] * 4 + [("lost", None), (None, "bo")]))
-    some_cards = st.lists(st.sampled_from([card.uuid for card in cards]), unique=True).map(tuple)
+    some_cards = st.lists(st.sampled_from([card.id for card in cards]), unique=True).map(tuple)
     vram = st.sampled_from([0, 10, 30, 70])
     holders = [
         job(f"h{n}", gpus=draw(some_cards), vram=draw(vram), state="held") for n in range(draw(st.integers(0, 3)))
@@ -63,8 +65,8 @@ def test_exclusion(situation):
         assert len(set(verdict.gpus)) == verdict.job.count
         assert not verdict.job.among or set(verdict.gpus) <= set(verdict.job.among)
     for card in cards:
-        if newcomers := [verdict.job for verdict in granted if card.uuid in verdict.gpus]:
-            here = newcomers + [holder for holder in holders if card.uuid in holder.gpus]
+        if newcomers := [verdict.job for verdict in granted if card.id in verdict.gpus]:
+            here = newcomers + [holder for holder in holders if card.id in holder.gpus]
             assert not card.trouble
             assert not card.outsider
             assert len(here) <= card.lanes
@@ -76,7 +78,7 @@ def test_exclusion(situation):
 @pytest.mark.parametrize("seed", range(40))
 def test_nobody_starves_in_an_endless_stream_of_urgent_small_jobs(seed):
     luck = random.Random(seed)
-    cards = [Card(i, f"u{i}", luck.randint(1, 3), 80, 80) for i in range(luck.randint(2, 4))]
+    cards = [DeviceLanes(Device(f"u{i}", i), luck.randint(1, 3), 80, 80) for i in range(luck.randint(2, 4))]
     victim = job(
         "victim",
         luck.randrange(4),
@@ -106,13 +108,13 @@ def test_nobody_starves_in_an_endless_stream_of_urgent_small_jobs(seed):
 
 
 def test_a_job_that_cannot_be_placed_yet_idles_no_card():
-    cards = [Card(0, "u0", 1, 80, 80), Card(1, "u1", 1, 80, 80)]
+    cards = [DeviceLanes(Device("u0", 0), 1, 80, 80), DeviceLanes(Device("u1", 1), 1, 80, 80)]
     cards[0].outsider = "bo (pid 7)"
     wide, narrow = decide([job("wide", count=2), job("narrow")], [], cards)
     assert (wide.why, narrow.gpus) == ("GPU 0 is held from outside the queue by bo (pid 7)", ("u1",))
 
 
 def test_a_lender_is_not_kept_out_by_a_job_that_waits_for_its_memory():
-    card = Card(0, "u0", 1, 80, 30)
+    card = DeviceLanes(Device("u0", 0), 1, 80, 30)
     big, lender = decide([job("big", vram=70), job("lender", state="lent", gpus=("u0",))], [], [card])
     assert (big.why.startswith("not enough memory"), lender.gpus) == (True, ("u0",))

@@ -51,6 +51,7 @@ class Server:
         }
         self._children = []
         self._revision = 0
+        self.rules.touch()
         self.play("gpu")
 
     @property

@@ -46,7 +46,7 @@ def parse(arguments: list[str]) -> GlobalOptions:
 
 def dispatch(options: GlobalOptions) -> int:
     if options.command in _STARTS_DRIVER_EARLY:
-        from gpuwho._native import ask_ahead
+        from gpuwho.devices import ask_ahead
 
         ask_ahead()
     return int(load(options.command).main(options))

@@ -62,12 +62,13 @@ class GlobalOptions:
     def state_dir(self) -> str:
         return self.given_state_dir or places.state_dir()
 
-    def snapshotter(self) -> Snapshotter:
+    def snapshotter(self, quiet: bool = False) -> Snapshotter:
+        from gpuwho.cli.terminal import warn
         from gpuwho.live.ignore_rules import load_rules
         from gpuwho.live.snapshot import Snapshotter
         from gpuwho.settings import load_settings
 
-        rules = load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore)
+        rules = load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore, None if quiet else warn)
         return Snapshotter(rules, load_settings())
 
 

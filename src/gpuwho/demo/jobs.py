@@ -5,12 +5,13 @@ import random
 from typing import NamedTuple
 
 from gpuwho.demo import cast
+from gpuwho.devices import Device
 from gpuwho.devices.readings import COUNTERS, Reading
 from gpuwho.history.collect.events import end_event, start_event
 from gpuwho.history.collect.gauge_rows import Recorder, Sample
 from gpuwho.history.store.checkpoint import Checkpoint, Stay, Who
 from gpuwho.history.store.writer import Store, create_folders
-from gpuwho.history.windows.window_files import Card, Mark, Marks, Window
+from gpuwho.history.windows.window_files import Mark, Marks, Window
 from gpuwho.live.runtime.shared_folders import create_spool
 from gpuwho.procs.clock import Clock
 from gpuwho.units import MIB
@@ -80,7 +81,7 @@ def _record(story: _Story, now: float, store: Store, luck: random.Random) -> Win
             totals[gpu]["thermal"] += slowed * _INTERVAL_S * 1000
         store.add_gauges(recorder.add(stop.clock, samples, []))
     store.add_gauges(recorder.finish())
-    cards = [Card(cast.uuid_of(gpu), gpu, cast.GPU_NAME) for gpu in story.utils]
+    cards = [Device(cast.uuid_of(gpu), gpu, cast.GPU_NAME) for gpu in story.utils]
     # Only root can leave a mark in another's name.
     return Window(story.id, os.geteuid() or story.job.uid, cards, start, stop)
 

@@ -7,7 +7,7 @@ from gpuwho.live.runtime.leases import Job
 from gpuwho.live.runtime.shared_folders import create_spool
 from gpuwho.queue import job_log
 from gpuwho.queue.histogram import Histogram
-from gpuwho.queue.state import QueueReader, QueueState, card_id
+from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.units import GIB
 
 _LABELS = ("finetune", "probe", "diffusion", "eval")
@@ -24,7 +24,7 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
     for label, job in (("finetune", cast.JOBS[0]), ("diffusion", cast.JOBS[3])):
         record = gpus[job.gpus[0]].procs[0].record
         holder = Job().changed(id=f"{record.pid * 977:08x}", uid=job.uid, label=label, cmd=job.command, state="held")
-        holder.gpus, holder.count = tuple(card_id(gpus[index]) for index in job.gpus), len(job.gpus)
+        holder.gpus, holder.count = tuple(gpus[index].device.key for index in job.gpus), len(job.gpus)
         holder.arrived = holder.since = now - job.age_s
         holder.job_pid, holder.job_ticks, holder.budget_s = (
             record.pid,

@@ -33,7 +33,7 @@ class SimulatedServer:
             "GPUWHO_RUNTIME_DIR": "run",
             "GPUWHO_STATE_DIR": "state",
             "GPUWHO_CONFIG": "gpuwho.toml",
-            "GPUWHO_IGNORE_FILE": "ignore.conf",
+            "GPUWHO_IGNORE_FILE": "/dev/null",
         }.items():
             os.environ[variable] = str(self._folder / name)
         assume_names(cast.USERS)

@@ -1,5 +1,9 @@
 """The cards, and the back ends that read them. Vendors' codes, variables and bindings go no further than here."""
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuwho.devices.interface import Backend
+
 
 class Device:
     """One card, or a part of one. It is known by its `id`; the `index` is only for display and for typing."""
@@ -24,3 +28,25 @@ class Device:
         self.vendor = vendor
         self.parent = parent
         """The id of the card that this is a part of."""
+
+    @property
+    def key(self) -> str:
+        """The id, or a stand-in while there is none."""
+        return self.id or f"unknown-{self.index}"
+
+    def is_same(self, other: "Device") -> bool:
+        """A card that cannot be reached has no id, and then only its index is left to go by."""
+        return self.id == other.id if self.id and other.id else self.index == other.index
+
+
+def backend() -> "Backend":
+    import gpuwho.devices.nvidia
+
+    return gpuwho.devices.nvidia
+
+
+def ask_ahead() -> None:
+    """Begin this thread's next `Backend.read` now, so that the driver starts while the caller imports."""
+    import gpuwho._native
+
+    gpuwho._native.ask_ahead()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from gpuwho._native import ask_ahead
+from gpuwho.devices import ask_ahead
 from gpuwho.errors import InputError
 from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.model import Gpu, Snapshot
@@ -36,12 +36,18 @@ def _indices(gpus: int | Iterable[int] | None) -> list[int] | None:
     return [int(index) for index in indices]
 
 
+def warn(message: str) -> None:
+    import warnings
+
+    warnings.warn(f"gpuwho: {message}", RuntimeWarning, stacklevel=2)
+
+
 def _snapshotter(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Snapshotter:
     ask_ahead()
     extra = list(ignore) if isinstance(ignore, (tuple, Iterable)) and not isinstance(ignore, str) else [ignore]
     if extra and not all(isinstance(rule, str) for rule in extra):
         raise InputError(f"ignore must be a rule or several, as text, not {ignore!r}")
-    return Snapshotter(load_rules(extra, None, _size("min_mem", min_mem), no_ignore), load_settings())
+    return Snapshotter(load_rules(extra, None, _size("min_mem", min_mem), no_ignore, warn), load_settings())
 
 
 def snapshot(

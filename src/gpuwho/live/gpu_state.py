@@ -2,41 +2,37 @@
 
 from __future__ import annotations
 
-from gpuwho import _native
-from gpuwho.devices.nvidia.errors import describe_code
-from gpuwho.units import MIB, format_size
+from gpuwho.units import format_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gpuwho._native import DeviceState
     from gpuwho.live.model import Gpu, State
 
-# The older memory call counts the driver's reservation as used: 480 MiB on an idle H100.
-_RESERVATION_ALLOWANCE = 512 * MIB
 
-
-def judge(gpu: Gpu, card: _native.Card, unattributed_limit_bytes: int) -> tuple[State, str]:
-    if card.failure:
-        return "unknown", f"cannot be read: {describe_code(card.failure)}"
+def judge(gpu: Gpu, found: DeviceState, unattributed_limit_bytes: int, proc_root: str) -> tuple[State, str]:
+    if found.failure:
+        return "unknown", f"cannot be read: {found.failure}"
     if gpu.procs:
         return "busy", "1 process" if len(gpu.procs) == 1 else f"{len(gpu.procs)} processes"
-    if gpu.mig:
-        return "unknown", "MIG is on, so the whole card is never free"
-    if gpu.mem_unattributed is None:
-        return _judge_without_memory(gpu, card)
-    if gpu.mem_reserved is None:
-        unattributed_limit_bytes += _RESERVATION_ALLOWANCE
-    if gpu.mem_unattributed >= unattributed_limit_bytes:
-        return "unknown", f"{format_size(gpu.mem_unattributed)} in use but unattributed: no listed process holds it"
-    return "free", "only ignored processes" if gpu.ignored else "no processes"
+    if found.doubt:
+        return "unknown", found.doubt
+    if found.unattributed is not None and found.unattributed < unattributed_limit_bytes + found.allowance:
+        return "free", "only ignored processes" if gpu.ignored else "no processes"
 
-
-def _judge_without_memory(gpu: Gpu, card: _native.Card) -> tuple[State, str]:
-    # A unified-memory GPU never reports memory. Its utilization is the only other sign of a hidden process.
-    if card.memory_failure != _native.NOT_SUPPORTED:
-        cause = describe_code(card.memory_failure) if card.memory_failure else "the driver gave no figure"
-        return "unknown", f"its memory cannot be read: {cause}"
-    if gpu.util is None:
-        return "unknown", "reports neither its memory nor its utilization"
-    if gpu.util and not gpu.ignored and not card.graphics:
+    # Where memory is not reported, or outlasts its process, utilization is the only other sign of a hidden process.
+    is_idle = gpu.util == 0 or (gpu.util is not None and (gpu.ignored or found.has_graphics))
+    if found.unattributed is None:
+        if is_idle:
+            return "free", "no processes; this GPU does not report its memory"
+        if gpu.util is None:
+            return "unknown", "reports neither its memory nor its utilization"
         return "unknown", f"{gpu.util}% active, but no process is listed"
-    return "free", "no processes; this GPU does not report its memory"
+    size = format_size(found.unattributed)
+    if not found.keeps_pages:
+        return "unknown", f"{size} in use but unattributed: no listed process holds it"
+    from gpuwho.procs.host import sees_every_pid
+
+    if is_idle and sees_every_pid(proc_root):
+        return "free", f"no processes; the system keeps {size} of earlier ones' pages"
+    return "unknown", f"{size} in use but unattributed: if earlier processes left it, raise snapshot.unattributed_limit"

@@ -9,7 +9,7 @@ from gpuwho.units import is_digits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from gpuwho.live.model import Process
 
@@ -52,15 +52,15 @@ def _parse_file(path: str) -> list[Rule]:
 _latest_file: tuple[object, list[Rule]] = (None, [])
 
 
-def _rules_in(path: str) -> list[Rule]:
+def _rules_in(path: str, warn: Callable[[str], None] | None) -> list[Rule]:
     global _latest_file
     fingerprint = textfile.fingerprint(path)
-    if fingerprint is None:
-        return []
     seen, rules = _latest_file
-    if seen != fingerprint:
-        rules = _parse_file(path)
-        _latest_file = fingerprint, rules
+    if seen != (fingerprint or path):
+        rules = _parse_file(path) if fingerprint else []
+        _latest_file = fingerprint or path, rules
+        if warn and not fingerprint:
+            warn(f"there is no rule file {path}, so none of its rules apply")
     return rules
 
 
@@ -89,10 +89,15 @@ class IgnoreRules:
 
 
 def load_rules(
-    extra: Iterable[str] = (), path: str | None = None, min_mem_bytes: int | None = None, cancel: bool = False
+    extra: Iterable[str] = (),
+    path: str | None = None,
+    min_mem_bytes: int | None = None,
+    cancel: bool = False,
+    warn: Callable[[str], None] | None = None,
 ) -> IgnoreRules:
-    """The rule file's rules and the `extra` ones; none at all if `cancel`."""
+    """The rule file's rules and the `extra` ones; none at all if `cancel`. Warns once if a named file is missing."""
     rules = [parse_rule(text) for text in extra]
     if cancel:
         return IgnoreRules([])
-    return IgnoreRules(rules + _rules_in(path or places.ignore_file()), min_mem_bytes or 0)
+    named = path or places.variable("GPUWHO_IGNORE_FILE")
+    return IgnoreRules(rules + _rules_in(named or places.ignore_file(), warn if named else None), min_mem_bytes or 0)

@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal
 
+    from gpuwho.devices import Device
     from gpuwho.live.runtime.leases import Job
     from gpuwho.procs.table import Record
 
@@ -84,7 +85,7 @@ class Gpu(_Value):
         *("index", "name", "uuid", "state", "reason", "util"),
         *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs", "leases"),
     )
-    __slots__ = (*_json_keys, "ignored", "listed")
+    __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available")
 
     index: int
     name: str
@@ -102,8 +103,12 @@ class Gpu(_Value):
     mig: bool
     procs: list[Process]
     leases: list[Lease]
+    device: Device
+    """Internal."""
+    mem_available: int | None
+    """Internal: `mem_free`, plus the pages that the system keeps on a free card and would give up."""
     ignored: list[Process]
-    """Internal: the processes that rules hide, and MPS servers."""
+    """Internal: the processes that rules hide, and the driver's daemons."""
     listed: bool
     """Internal: whether the driver gave a process list that can be trusted."""
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from time import monotonic, time
 
-from gpuwho import _native, places
-from gpuwho.devices.nvidia.errors import read_cards
+from gpuwho import devices, places
+from gpuwho._native import DeviceState
 from gpuwho.errors import InputError
 from gpuwho.live.gpu_state import judge
 from gpuwho.live.ignore_rules import IgnoreRules
@@ -19,11 +19,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-# A real server holds some 30 MiB. One that holds more is a job under that name, or serves pre-Volta clients.
-_MPS_SERVER_LIMIT = GIB
+# A driver's daemon holds some 30 MiB. One that holds more is a job under that name, or has unlisted clients.
+_DAEMON_LIMIT = GIB
 
-# Asking for MPS clients costs as much as the rest of a snapshot, so it is done only while a server is about.
-_mps_server_seen = False
+# Asking for a daemon's clients costs as much as the rest of a snapshot, so it is done only while one runs.
+_daemon_seen = False
 
 
 class Snapshotter:
@@ -34,60 +34,69 @@ class Snapshotter:
         self.settings = settings
         self.proc_root = places.proc_root()
         self._runtime_dir = places.runtime_dir()
-        self._table = table_for(self.proc_root, settings)
+        self.backend = devices.backend()
+        self._table = table_for(self.proc_root, settings, self.backend.DAEMON_NAMES)
 
     def patience_s(self) -> float:
         """How long the driver gets. Starting it takes seconds a card where persistence mode is off."""
-        return self.settings.driver_timeout_s * (1 if _native.driver_started() else 2)
+        return self.settings.driver_timeout_s * (1 if self.backend.is_started() else 2)
 
     def snapshot(
         self, indices: Collection[int] | None = None, timeout_s: float | None = None, with_leases: bool = True
     ) -> Snapshot:
-        global _mps_server_seen
+        """`indices` are as the user typed them."""
+        global _daemon_seen
         timeout_s = self.patience_s() if timeout_s is None else timeout_s
-        deadline = monotonic() + timeout_s
-        with_mps = _mps_server_seen
-        cards, records = self._read(timeout_s, deadline, with_mps)
-        servers = any(record.is_mps_server for record in records.values())
-        _mps_server_seen = servers
-        if servers and not with_mps:
-            cards, records = self._read(deadline - monotonic(), deadline, with_mps=True)
+        deadline, with_clients = monotonic() + timeout_s, _daemon_seen
+        states, records = self._read(timeout_s, deadline, with_clients)
+        _daemon_seen = daemons = any(record.is_daemon for record in records.values())
+        if daemons and not with_clients:
+            states, records = self._read(deadline - monotonic(), deadline, with_clients=True)
 
         now = int(time())
-        chosen = check_indices(indices, len(cards)) if indices else range(len(cards))
-        gpus = [self._describe(index, cards[index], records, servers, now) for index in chosen]
+        chosen = [states[index] for index in check_indices(indices, len(states))] if indices else states
+        gpus = [self._describe(found, records, daemons, now) for found in chosen]
         if with_leases and (names := names_in(f"{self._runtime_dir}/{LEASES}")):
             from gpuwho.live.runtime.leased_gpus import mark_leased
 
             mark_leased(gpus, self._runtime_dir, names, deadline)
         return Snapshot(now, gpus)
 
-    def _read(self, timeout_s: float, deadline: float, with_mps: bool) -> tuple[list[_native.Card], dict[int, Record]]:
+    def activity(self, gpu: Gpu, look_back_s: float) -> dict[int, float]:
+        """Percent utilization by pid, where it is known. Call it inside the monitor's `within`."""
+        pids = [process.pid for process in gpu.procs + gpu.ignored]
+        worked = self.backend.monitor().read_activity(gpu.device, look_back_s) if pids and not gpu.mig else None
+        # A daemon's clients look idle, because their work is put down to the daemon.
+        if worked is None or any(process.record.is_daemon for process in gpu.ignored):
+            return worked or {}
+        return dict.fromkeys(pids, 0.0) | worked
+
+    def _read(self, wait_s: float, deadline: float, with_clients: bool) -> tuple[list[DeviceState], dict[int, Record]]:
         self._table.refresh_if_due(deadline)
-        cards = read_cards(timeout_s, with_mps)
-        pids: set[int] = set().union(*[card.compute for card in cards])
-        return cards, self._table.describe(pids, deadline)
+        states = self.backend.read(wait_s, with_clients)
+        pids: set[int] = set().union(*[found.holders for found in states])
+        return states, self._table.describe(pids, deadline)
 
-    def _describe(self, index: int, card: _native.Card, records: dict[int, Record], mps: bool, now: int) -> Gpu:
+    def _describe(self, found: DeviceState, records: dict[int, Record], daemons: bool, now: int) -> Gpu:
         gpu = Gpu()
-        gpu.index, gpu.name, gpu.uuid = index, card.name or "unknown", card.uuid
-        gpu.util, gpu.listed = card.util, not card.failure
-        gpu.mem_used, gpu.mem_total, gpu.mem_free, gpu.mem_reserved = card.used, card.total, card.free, card.reserved
-        gpu.mig = mig = card.mig
+        gpu.device = device = found.device
+        gpu.index, gpu.name, gpu.uuid = device.index, device.model or "unknown", device.id
+        gpu.util, gpu.listed, gpu.mem_total = found.util, not found.failure, device.mem_total
+        gpu.mem_used, gpu.mem_reserved, gpu.mem_unattributed = found.used, found.reserved, found.unattributed
+        gpu.mem_free = gpu.mem_available = found.free
+        gpu.mig = mig = found.partitioned
 
-        gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in card.compute.items()]
+        gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in found.holders.items()]
         gpu.ignored, gpu.leases = [], []
-        if mps or self.rules.any:
+        if daemons or self.rules.any:
             listed, gpu.procs = gpu.procs, []
             for process in listed:
-                is_server = process.record.is_mps_server and (process.mem or 0) < _MPS_SERVER_LIMIT
-                (gpu.ignored if is_server or self.rules.hide(process) else gpu.procs).append(process)
+                is_daemon = process.record.is_daemon and (process.mem or 0) < _DAEMON_LIMIT
+                (gpu.ignored if is_daemon or self.rules.hide(process) else gpu.procs).append(process)
 
-        gpu.mem_unattributed = None
-        if gpu.mem_used is not None and gpu.listed:
-            attributed = sum(filter(None, card.compute.values())) + sum(filter(None, card.graphics.values()))
-            gpu.mem_unattributed = max(gpu.mem_used - attributed, 0)
-        gpu.state, gpu.reason = judge(gpu, card, self.settings.unattributed_limit_bytes)
+        gpu.state, gpu.reason = judge(gpu, found, self.settings.unattributed_limit_bytes, self.proc_root)
+        if found.keeps_pages and gpu.state == "free" and found.free is not None:
+            gpu.mem_available = found.free + (found.unattributed or 0)
         return gpu
 
 

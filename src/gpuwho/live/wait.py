@@ -1,19 +1,14 @@
 """Waiting for GPUs to become free."""
 
-from __future__ import annotations
-
+from collections.abc import Callable
 from time import monotonic
 
+from gpuwho.devices import Device
 from gpuwho.errors import DriverError, DriverTimeout, WaitTimeout
+from gpuwho.live.model import Gpu
+from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.exits import ExitWatch
 from gpuwho.units import format_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from gpuwho.live.model import Gpu
-    from gpuwho.live.snapshot import Snapshotter
 
 # However little time is left, a healthy driver gets long enough for one answer.
 _SHORTEST_LOOK_S = 0.2
@@ -23,9 +18,19 @@ class Wish:
     """What is waited for."""
 
     def __init__(self, indices: list[int] | None, any_one: bool, mem_free_bytes: int | None) -> None:
-        self.indices = indices
-        self.any_one = any_one
-        self.mem_free_bytes = mem_free_bytes
+        self.indices, self.any_one, self.mem_free_bytes = indices, any_one, mem_free_bytes
+        self._devices: list[Device] = []
+
+    def look(self, snapshotter: Snapshotter, timeout_s: float) -> list[Gpu]:
+        """The selected GPUs. The indices count only at the first look: they shift when a card drops off the list."""
+        if not self._devices:
+            gpus = snapshotter.snapshot(self.indices, timeout_s).gpus
+            self._devices = [gpu.device for gpu in gpus] if self.indices else []
+            return gpus
+        gpus = [g for g in snapshotter.snapshot(None, timeout_s).gpus if any(map(g.device.is_same, self._devices))]
+        if len(gpus) < (1 if self.any_one else len(self._devices)):
+            raise DriverError("the driver no longer lists a selected GPU")
+        return gpus
 
     def obstacle(self, gpu: Gpu) -> str | None:
         """Why this GPU will not do yet."""
@@ -33,9 +38,9 @@ class Wish:
             return f"GPU {gpu.index} is {gpu.state} ({gpu.reason})"
         if not self.mem_free_bytes:
             return None
-        if gpu.mem_free is None:
+        if gpu.mem_available is None:
             return f"GPU {gpu.index} does not report its free memory"
-        if gpu.mem_free < self.mem_free_bytes:
+        if gpu.mem_available < self.mem_free_bytes:
             return f"GPU {gpu.index} has only {format_size(gpu.mem_free)} of {format_size(self.mem_free_bytes)} free"
         return None
 
@@ -45,7 +50,7 @@ class Wish:
         return free if self.any_one or len(free) == len(gpus) else []
 
     def lasting_obstacle(self, gpus: list[Gpu]) -> str | None:
-        """An obstacle that no job's exit will remove, which the user had better hear of."""
+        """An obstacle that no job's exit will remove, so the user is warned of it."""
         wanted = self.mem_free_bytes or 0
         stuck = [gpu for gpu in gpus if gpu.mig or not gpu.listed or (gpu.mem_total or 0) < wanted]
         if not stuck or (self.any_one and len(stuck) < len(gpus)):
@@ -72,7 +77,7 @@ def wait_until_free(
         while True:
             patience_s = min(snapshotter.patience_s(), max(deadline - monotonic(), _SHORTEST_LOOK_S))
             try:
-                gpus = snapshotter.snapshot(wish.indices, patience_s).gpus
+                gpus = wish.look(snapshotter, patience_s)
             except DriverError as error:
                 if not gpus and not (isinstance(error, DriverTimeout) and monotonic() >= deadline):
                     raise

@@ -1,6 +1,5 @@
-"""The time, with what it takes to tell later that the clock was stepped or the counters began again."""
+"""The time, with the stamps that later show a stepped clock, a reboot or a reloaded driver."""
 
-import os
 import time
 from typing import NamedTuple
 
@@ -29,16 +28,9 @@ class Clock(NamedTuple):
         return step_between(self.booted, booted) if boot == self.boot else 0.0
 
 
-def read_driver_stamp() -> str | None:
-    try:
-        return str(os.stat("/sys/module/nvidia").st_ino)
-    except OSError:
-        return None
-
-
-def read_clock(proc_root: str) -> Clock:
+def read_clock(proc_root: str, driver_stamp: str | None = None) -> Clock:
     while True:
         uptime_s, now = time.clock_gettime(time.CLOCK_BOOTTIME), time.time()
         # Being stopped between the two readings would look like a stepped clock.
         if time.clock_gettime(time.CLOCK_BOOTTIME) - uptime_s < 0.05:
-            return Clock(now, now - uptime_s, read_boot_id(proc_root), read_driver_stamp())
+            return Clock(now, now - uptime_s, read_boot_id(proc_root), driver_stamp)

@@ -4,7 +4,7 @@ import posix
 from time import monotonic
 
 from gpuwho import files, places
-from gpuwho._native import Lifelines, read_start_ticks
+from gpuwho._native import PidfdSet, read_start_ticks
 from gpuwho.errors import InputError
 from gpuwho.procs.boot import TICKS_PER_S, BootClock
 from gpuwho.procs.owners import UNREADABLE, attribute
@@ -17,23 +17,12 @@ from gpuwho.settings import Settings
 _REFRESH_S = 0.9
 # Cgroups and ancestors seldom change, so the owner is worked out again only this often, or when the user changes.
 _ATTRIBUTION_LIFE_S = 5.0
-_MPS_SERVERS = ("nvidia-cuda-mps-server", "nvidia-cuda-mps")  # the second is the kernel's 15-byte name
 
 
 class Record:
     """One process, whichever GPUs it is on. Never changed once it is in the table."""
 
-    __slots__ = (
-        "pid",
-        "start_ticks",
-        "start",
-        "uid",
-        "user",
-        "cmd",
-        "is_mps_server",
-        "attribution",
-        "attributed_until",
-    )
+    __slots__ = ("pid", "start_ticks", "start", "uid", "user", "cmd", "is_daemon", "attribution", "attributed_until")
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
@@ -42,7 +31,8 @@ class Record:
         self.uid = -1
         self.user = "unknown"
         self.cmd = ""
-        self.is_mps_server = False
+        self.is_daemon = False
+        """Whether it is one of the driver's own programs, which work for other processes."""
         self.attribution = UNREADABLE
         self.attributed_until = 0.0
 
@@ -50,39 +40,39 @@ class Record:
 class ProcessTable:
     """Safe to share between threads: its state is replaced whole, never changed in place."""
 
-    def __init__(self, root: str, settings: Settings) -> None:
-        self.root, self.settings = root, settings
+    def __init__(self, root: str, settings: Settings, daemon_names: tuple[str, ...]) -> None:
+        self.root, self.settings, self._daemon_names = root, settings, daemon_names
         if not files.is_folder(root):
             raise InputError(f"{root} is not a directory: GPUWHO_PROC_ROOT must name a mounted /proc")
         self._root = places.encoded(root)
         self._reader = ProcReader(self._root)
         self._clock = BootClock(root)
-        self._state: tuple[dict[int, Record], float, Lifelines] = ({}, 0.0, Lifelines({}))
+        self._state: tuple[dict[int, Record], float, PidfdSet] = ({}, 0.0, PidfdSet({}))
 
     def refresh_if_due(self, deadline: float) -> None:
         """Read the known processes again. Best called while the driver is being asked."""
-        known, fresh_until, lifelines = self._state
+        known, fresh_until, pidfds = self._state
         now = monotonic()
         if now >= fresh_until:
             records = known.copy()
             self._read(records, list(records), deadline)
-            self._state = records, now + _REFRESH_S, lifelines
+            self._state = records, now + _REFRESH_S, pidfds
 
     def describe(self, pids: set[int], deadline: float) -> dict[int, Record]:
         """A record for each of `pids`. All others are forgotten."""
         self.refresh_if_due(deadline)
-        known, fresh_until, lifelines = self._state
-        if pids == lifelines.pids == known.keys() and lifelines.hold():
+        known, fresh_until, pidfds = self._state
+        if pids == pidfds.pids == known.keys() and pidfds.all_running():
             return known
         records = {pid: known[pid] for pid in pids & known.keys()}
-        unchanged = lifelines.hold() and len(records) == len(known)
-        self._forget_reused(records, list(records.keys() - lifelines.pids if unchanged else records))
+        unchanged = pidfds.all_running() and len(records) == len(known)
+        self._forget_reused(records, list(records.keys() - pidfds.pids if unchanged else records))
         unread = list(pids - records.keys())
         self._read(records, unread, deadline)
-        # They repay their cost only from the second snapshot on.
-        if self._root == b"/proc" and known and (unread or not unchanged or not lifelines.pids):
-            lifelines = Lifelines({pid: record.start_ticks for pid, record in records.items() if record.start_ticks})
-        self._state = records, fresh_until, lifelines
+        # Pidfds repay their cost only from the second snapshot on.
+        if self._root == b"/proc" and known and (unread or not unchanged or not pidfds.pids):
+            pidfds = PidfdSet({pid: record.start_ticks for pid, record in records.items() if record.start_ticks})
+        self._state = records, fresh_until, pidfds
         return records
 
     def _forget_reused(self, records: dict[int, Record], pids: list[int]) -> None:
@@ -110,10 +100,10 @@ class ProcessTable:
             # A process that is exiting has lost its command line already, and may have left its cgroup.
             exiting = before if not found.command else None
             if exiting:
-                record.cmd, record.is_mps_server = exiting.cmd, exiting.is_mps_server
+                record.cmd, record.is_daemon = exiting.cmd, exiting.is_daemon
             else:
                 record.cmd = found.command or found.name
-                record.is_mps_server = (found.program or found.name).endswith(_MPS_SERVERS)
+                record.is_daemon = (found.program or found.name).endswith(self._daemon_names)
             if before and before.user == record.user and (exiting or now < before.attributed_until):
                 record.attribution, record.attributed_until = before.attribution, before.attributed_until
             else:
@@ -126,8 +116,8 @@ _tables: dict[str, ProcessTable] = {}
 posix.register_at_fork(after_in_child=_tables.clear)
 
 
-def table_for(root: str, settings: Settings) -> ProcessTable:
+def table_for(root: str, settings: Settings, daemon_names: tuple[str, ...]) -> ProcessTable:
     table = _tables.get(root)
     if table is None or table.settings is not settings:
-        table = _tables[root] = ProcessTable(root, settings)
+        table = _tables[root] = ProcessTable(root, settings, daemon_names)
     return table

@@ -68,7 +68,7 @@ def _lend(reader: QueueReader, job_id: str, tell: Callable[[str], None]) -> tupl
     reader.read_cards(state)
     anyone_waiting, lender = bool(state.waiters), _as_lender(job)
     # After a turn that was interrupted, the job is on a card whose lanes are all taken.
-    has_no_lane = any(ahead.count(card.uuid) >= card.lanes for card in state.cards)
+    has_no_lane = any(ahead.count(card.id) >= card.lanes for card in state.cards)
     if not (has_no_lane or _is_wanted(reader, state, job, lender)):
         return anyone_waiting, False
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gpuwho.devices import Device
 from gpuwho.live.runtime.leases import CLASSES, Job
 from gpuwho.units import format_size
 
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 _LONGEST_MEMORY_S = 86400.0
 
 
-class Card:
-    def __init__(self, index: int, uuid: str, lanes: int, capacity_bytes: int | None, free_bytes: int | None) -> None:
-        self.index, self.uuid, self.lanes = index, uuid, lanes
+class DeviceLanes:
+    """One device as the queue sees it."""
+
+    def __init__(self, device: Device, lanes: int, capacity_bytes: int | None, free_bytes: int | None) -> None:
+        self.device, self.id, self.lanes = device, device.key, lanes
         self.capacity_bytes, self.free_bytes = capacity_bytes, free_bytes
         self.trouble: str | None = None
         """Why it is unknown."""
@@ -29,7 +32,7 @@ class Card:
     def could_ever_suit(self, job: Job) -> bool:
         wanted = job.gpus if job.state == "lent" else job.among
         large_enough = self.capacity_bytes is None or job.vram <= self.capacity_bytes
-        return large_enough and (not wanted or self.uuid in wanted)
+        return large_enough and (not wanted or self.id in wanted)
 
 
 class Verdict:
@@ -80,10 +83,10 @@ def in_order(waiters: list[Job], served: Served, now: float, aging_s: float) -> 
 class _Room:
     """What is left of a card as the lanes are handed out."""
 
-    def __init__(self, card: Card, holders: list[Job], lenders: list[Job]) -> None:
+    def __init__(self, card: DeviceLanes, holders: list[Job], lenders: list[Job]) -> None:
         self.card = card
-        self.holders = [job for job in holders if card.uuid in job.gpus]
-        self.lent = any(card.uuid in job.gpus for job in lenders)
+        self.holders = [job for job in holders if card.id in job.gpus]
+        self.lent = any(card.id in job.gpus for job in lenders)
         self.kept_for_another = False
         self.newly_granted = 0
 
@@ -112,9 +115,9 @@ def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_
     if len(usable) < count:
         for card in [room.card for room in suitable if room not in usable]:
             if card.outsider:
-                return f"GPU {card.index} is held from outside the queue by {card.outsider}"
+                return f"GPU {card.device.index} is held from outside the queue by {card.outsider}"
         for card in [room.card for room in suitable if room not in usable]:
-            return f"GPU {card.index} is unknown: {card.trouble}"
+            return f"GPU {card.device.index} is unknown: {card.trouble}"
         return "the GPUs that it needs are unknown: the driver does not list them"
     with_lane = [room for room in usable if room.has_lane()]
     if len(ready) >= count or sum(room.has_lane() or room.newly_granted > 0 for room in usable) >= count > len(
@@ -125,12 +128,14 @@ def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_
         room = max([room for room in with_lane if room not in ready], key=lambda room: room.spare_bytes() or 0)
         spare_bytes = room.spare_bytes()
         spare = "an unknown amount" if spare_bytes is None else format_size(max(spare_bytes, 0))
-        return f"not enough memory: it needs {format_size(job.vram)}, and GPU {room.card.index} has {spare} to spare"
+        return f"not enough memory: it needs {format_size(job.vram)}, and GPU {room.card.device.index} has {spare} to spare"
     if with_lane:
         return f"it needs {count} GPUs at once, and every lane is held on all but {len(with_lane)}"
     outsiders = [room.card for room in suitable if room.card.outsider]
     beside = (
-        f"; GPU {outsiders[0].index} is held from outside the queue by {outsiders[0].outsider}" if outsiders else ""
+        f"; GPU {outsiders[0].device.index} is held from outside the queue by {outsiders[0].outsider}"
+        if outsiders
+        else ""
     )
     return f"every lane is held{beside}"
 
@@ -147,7 +152,7 @@ def _judge(job: Job, rooms: list[_Room]) -> Verdict:
         for room in chosen:
             room.holders.append(job)
             room.newly_granted += 1
-        return Verdict(job, "about to start", tuple([room.card.uuid for room in rooms if room in chosen]))
+        return Verdict(job, "about to start", tuple([room.card.id for room in rooms if room in chosen]))
 
     verdict = Verdict(job, _why_not(job, suitable, usable, ready))
     # It keeps the cards that are nearest to suiting it, or smaller jobs would take each lane as it came free.
@@ -160,7 +165,11 @@ def _judge(job: Job, rooms: list[_Room]) -> Verdict:
 
 
 def decide(
-    ordered: list[Job], holders: list[Job], cards: list[Card], passed_over: Collection[str] = (), paused: bool = False
+    ordered: list[Job],
+    holders: list[Job],
+    cards: list[DeviceLanes],
+    passed_over: Collection[str] = (),
+    paused: bool = False,
 ) -> list[Verdict]:
     """A verdict for each waiter, in the order given. Jobs that have lent their lanes are among the waiters."""
     lenders = [job for job in ordered if job.state == "lent"]
@@ -186,9 +195,9 @@ def decide(
     return verdicts
 
 
-def impossibility(job: Job, cards: list[Card]) -> str | None:
+def impossibility(job: Job, cards: list[DeviceLanes]) -> str | None:
     """Why no amount of waiting would get it a lane."""
-    allowed = [card for card in cards if not job.among or card.uuid in job.among]
+    allowed = [card for card in cards if not job.among or card.id in job.among]
     if len(allowed) < job.count:
         return f"it needs {int(job.count)} GPU{'s' * (job.count > 1)}, and can be given only {len(allowed)}"
     large_enough = sum(card.could_ever_suit(job) for card in allowed)

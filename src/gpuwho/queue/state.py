@@ -11,7 +11,7 @@ from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.leases import Job
 from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in, refuse_flood
 from gpuwho.queue import fairness, pause, wakeup
-from gpuwho.queue.policy import Card, Verdict, decide, in_order
+from gpuwho.queue.policy import DeviceLanes, Verdict, decide, in_order
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class QueueState:
         self.pause: tuple[int, float] | None = None
         self.passed_over: set[str] = set()
         self.gpus: list[Gpu] = []
-        self.cards: list[Card] = []
+        self.cards: list[DeviceLanes] = []
         self.driver_error: DriverError | None = None
 
     def verdicts(self, aging_s: float) -> list[Verdict]:
@@ -105,13 +105,13 @@ class QueueReader:
         started = [job for job in state.holders + state.waiters if job.gpus]
         state.cards = [self._card(gpu, started) for gpu in state.gpus]
 
-    def _card(self, gpu: Gpu, started: list[Job]) -> Card:
+    def _card(self, gpu: Gpu, started: list[Job]) -> DeviceLanes:
         lanes = self.settings.queue_lanes
         capacity_bytes = None if gpu.mem_total is None else gpu.mem_total - (gpu.mem_reserved or 0)
-        card = Card(gpu.index, card_id(gpu), lanes[min(gpu.index, len(lanes) - 1)], capacity_bytes, gpu.mem_free)
-        if gpu.state == "unknown" or gpu.mig or not gpu.uuid:
+        card = DeviceLanes(gpu.device, lanes[min(gpu.index, len(lanes) - 1)], capacity_bytes, gpu.mem_available)
+        if gpu.state == "unknown" or gpu.mig or not gpu.device.id:
             card.trouble = gpu.reason if gpu.state == "unknown" else "MIG is on" if gpu.mig else "it has no UUID"
-        here = [job for job in started if card.uuid in job.gpus]
+        here = [job for job in started if card.id in job.gpus]
         for process in gpu.procs + gpu.ignored:
             if job := self.job_of(process, here):
                 card.used_by[job.id] = card.used_by.get(job.id, 0) + (process.mem or 0)
@@ -175,10 +175,6 @@ class QueueReader:
                 lease = leases.read_job(leases.lease_path(self.runtime_dir, job_id), job_id)
                 if not (lease and leases.is_alive(self.runtime_dir, lease)):
                     remove_files(self.runtime_dir, job_id)
-
-
-def card_id(gpu: Gpu) -> str:
-    return gpu.uuid or f"unknown-{gpu.index}"
 
 
 def remove_files(runtime_dir: str, job_id: str) -> None:

@@ -18,7 +18,7 @@ RECENT_S = 3600
 
 def _job(job: Job, why: str, running: bool, state: QueueState, user: str, now: float) -> dict[str, Any]:
     held_s = job.held_s + (max(now - job.since, 0) if running else 0)
-    indices = {card.uuid: card.index for card in state.cards}
+    indices = {card.id: card.device.index for card in state.cards}
     return {
         "id": job.id,
         "state": "running" if running else "waiting",
@@ -73,13 +73,13 @@ def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold],
             "uuid": gpu.uuid,
             "util": gpu.util,
             "lanes": card.lanes,
-            "lanes_held": sum([card.uuid in job.gpus for job in state.holders]),
+            "lanes_held": sum([card.id in job.gpus for job in state.holders]),
             "mem_used": gpu.mem_used,
             "mem_free": gpu.mem_free,
             "mem_total": gpu.mem_total,
             "unknown": card.trouble,
             "outsider": card.outsider,
-            "usage": _usage(card.uuid, holds, now),
+            "usage": _usage(card.id, holds, now),
         }
         for gpu, card in zip(state.gpus, state.cards, strict=True)
     ]

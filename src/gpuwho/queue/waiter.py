@@ -9,6 +9,7 @@ import posix
 import time
 
 from gpuwho import files, kvlines
+from gpuwho.devices import Device
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.leases import Job
 from gpuwho.live.runtime.shared_folders import LEASES, QUEUE
@@ -61,6 +62,7 @@ class Waiter:
         self._outline: object = None
         self._full_look_due = 0.0
         self.why = ""
+        self.granted: list[Device] = []
         self._next_in_line: Job | None = None
 
     def wait(self, deadline: float) -> Job | None:
@@ -115,6 +117,7 @@ class Waiter:
         own = next(verdict for verdict in verdicts if verdict.job.id == own_id)
         if own.gpus:
             self._next_in_line = next((verdict.job for verdict in verdicts if not verdict.gpus), None)
+            self.granted = [card.device for card in state.cards if card.id in own.gpus]
             holder = self._take(own.gpus, state)
             if not holder:
                 unanswered_for(self._runtime_dir, self._job, ring=True)
@@ -153,5 +156,5 @@ class Waiter:
 
 def _outline(state: QueueState) -> object:
     """What a verdict depends on, short of the waiters."""
-    cards = [(card.uuid, card.trouble, card.outsider, (card.free_bytes or 0) >> 26) for card in state.cards]
+    cards = [(card.id, card.trouble, card.outsider, (card.free_bytes or 0) >> 26) for card in state.cards]
     return cards, sorted([(job.id, job.state) for job in state.holders])

@@ -6,12 +6,13 @@ import time
 
 import pytest
 
+from gpuwho.devices import Device
 from gpuwho.history.collect.gauge_rows import Recorder, Sample
 from gpuwho.history.store import gauge_files
 from gpuwho.history.store.checkpoint import Checkpoint
 from gpuwho.history.store.writer import Store, create_folders
 from gpuwho.history.windows.summary import summarise_window
-from gpuwho.history.windows.window_files import Card, Mark, Window
+from gpuwho.history.windows.window_files import Mark, Window
 from gpuwho.procs.clock import Clock
 from tests.support import logs
 from tests.support.conditions import eventually, needs_root
@@ -204,7 +205,7 @@ def test_a_long_window_over_days_a_stepped_clock_a_reset_and_damaged_files(tmp_p
     last.write_bytes(b"\xef\xbb\xbf" + b"\r\n".join([*lines[:9], b'{"v":1,"ev":"gau', b'{"rows":[[1]]}', *lines]))
 
     warnings = []
-    window = Window("j", 0, [Card("GPU-a", 0, "H100")], start, stop)
+    window = Window("j", 0, [Device("GPU-a", 0, "H100")], start, stop)
     found = summarise_window(str(tmp_path), window, None, warnings.append)
     assert (found["run_s"], found["observed"], found["power_w"]["max"]) == (2 * logs.DAY, 1, 100)
     assert (found["energy_j"], "energy_j" in found["partial"]) == (pytest.approx(100 * 2 * logs.DAY, rel=1e-3), True)

@@ -35,10 +35,10 @@ def _split_format(template: str) -> list[tuple[str, str | None]]:
 
 
 def _own_summary(options: Options) -> dict[str, str]:
-    from gpuwho._native import ask_ahead
+    from gpuwho.devices import ask_ahead
 
     ask_ahead()
-    return summarise(options.snapshotter().snapshot(timeout_s=_DRIVER_TIMEOUT_S))
+    return summarise(options.snapshotter(quiet=True).snapshot(timeout_s=_DRIVER_TIMEOUT_S))
 
 
 def main(options: Options) -> int:

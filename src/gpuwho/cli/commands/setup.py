@@ -2,12 +2,9 @@
 
 import os
 
-from gpuwho import _native
 from gpuwho.cli.options import GlobalOptions, switch
 from gpuwho.cli.terminal import warn, write
-from gpuwho.devices.nvidia import session
-from gpuwho.devices.nvidia.accounting import Mode, read_mode
-from gpuwho.devices.nvidia.errors import describe_code
+from gpuwho.devices.readings import DENIED, FAILED, UNSUPPORTED, AccountingMode
 
 _WHAT_TO_INSTALL = """
 Accounting mode is lost at every reboot. To restore it at boot, and to record history, install the units (the
@@ -15,38 +12,39 @@ package does; from source, `make install-units`) and run:
 
   systemctl enable --now gpuwho-accounting.service gpuwho.service gpuwho-collect.timer
 
-Without systemd, run `gpuwho setup --quiet` at boot, and keep `gpuwho collect --follow` running as root.
+Without systemd, keep `gpuwho collect --follow --keep-accounting` running as root.
 """
 
 
 class Options(GlobalOptions):
     check: bool = switch("--check", "only show the mode; change nothing")
-    quiet: bool = switch("--quiet", "print failures only")
+    quiet: bool = switch("--quiet", "print only failures and unsupported GPUs")
 
 
-def _describe(index: int, mode: Mode) -> str:
-    line = f"GPU {index}  accounting {'enabled' if mode.enabled else 'disabled'}"
-    if mode.failure not in (0, _native.NOT_SUPPORTED, _native.NO_PERMISSION):
-        return f"GPU {index}  accounting unknown: {describe_code(mode.failure)}"
-    if mode.failure:
-        return f"{line}: {describe_code(mode.failure)}"
-    return f"{line} (buffer of {mode.buffer_size} processes)" if mode.buffer_size else line
+def _describe(index: int, mode: AccountingMode) -> str:
+    state = "unknown" if mode.failure == FAILED else "enabled" if mode.enabled else "disabled"
+    buffer = f" (buffer of {mode.buffer_size} processes)" if mode.buffer_size else ""
+    return f"GPU {index}  accounting {state}{f': {mode.cause}' if mode.failure else buffer}\n"
 
 
 def main(options: Options) -> int:
-    snapshotter = options.snapshotter()
-    indices = [gpu.index for gpu in snapshotter.snapshot().gpus]
-    modes = session.within(snapshotter.patience_s(), lambda: [read_mode(index, not options.check) for index in indices])
-
-    failed = [] if options.check else [index for index in indices if not modes[index].enabled]
+    snapshotter, enable = options.snapshotter(), not options.check
+    devices, monitor = [gpu.device for gpu in snapshotter.snapshot().gpus], snapshotter.backend.monitor()
+    modes = monitor.within(
+        snapshotter.patience_s(), lambda: {device.index: monitor.accounting_mode(device, enable) for device in devices}
+    )
+    left_off = {index: mode for index, mode in modes.items() if enable and not mode.enabled}
+    failed = any(mode.failure != UNSUPPORTED for mode in left_off.values())
     if not options.quiet:
-        write("".join(f"{_describe(index, mode)}\n" for index, mode in enumerate(modes)))
-        if any(mode.persistent is False for mode in modes):
-            warn("persistence mode is off, so accounting is lost whenever a GPU goes idle: run nvidia-persistenced")
-        if not options.check and not failed:
+        write("".join(_describe(index, mode) for index, mode in modes.items()))
+        if any(mode.persistent is False for mode in modes.values()):
+            warn(f"persistence mode is off, so accounting lasts only with the collector: {monitor.PERSISTENCE_ADVICE}")
+        if enable and not failed:
             write(_WHAT_TO_INSTALL)
-    for index in failed:
-        code = modes[index].failure
-        advice = "; run it as root" if code == _native.NO_PERMISSION and os.geteuid() else ""
-        warn(f"cannot turn accounting on for GPU {index}: {describe_code(code) if code else 'it stayed off'}{advice}")
-    return int(bool(failed))
+    for index, mode in left_off.items():
+        if mode.failure == UNSUPPORTED:
+            warn(f"GPU {index} does not support accounting, so its jobs shorter than a tick are missed")
+        else:
+            advice = "; run it as root" if mode.failure == DENIED and os.geteuid() else ""
+            warn(f"cannot turn accounting on for GPU {index}: {mode.cause or 'it stayed off'}{advice}")
+    return int(failed)

@@ -1,71 +1,58 @@
-"""The driver's accounting mode, and its records of finished processes. Call these `within` a deadline."""
+"""The driver's accounting mode, and its records of finished processes."""
 
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Collection
 
 import pynvml
 
-from gpuwho.devices.nvidia.session import ask
-from gpuwho.live.model import Gpu
+from gpuwho.devices import Device
+from gpuwho.devices.nvidia.errors import describe_code
+from gpuwho.devices.nvidia.session import ask, reason_for
+from gpuwho.devices.readings import AccountingMode, Finished
+
+PERSISTENCE_ADVICE = (
+    "run `nvidia-smi -pm 1` as root; to keep it after a reboot, run nvidia-persistenced without Ubuntu's "
+    "--no-persistence-mode (`systemctl edit --full nvidia-persistenced`)"
+)
+_RECHECKED_EACH_READ = 16
+
+# By device: the pids that it last listed, and their records, the least recently read first.
+_known: dict[str, tuple[list[int], dict[int, Finished]]] = {}
 
 
-class Mode(NamedTuple):
-    enabled: bool
-    buffer_size: int | None
-    persistent: bool | None
-    failure: int
-    """The driver's code, if the mode could not be read or set."""
-
-
-def read_mode(index: int, enable: bool = False) -> Mode:
-    enabled, code = ask(index, pynvml.nvmlDeviceGetAccountingMode)
+def accounting_mode(device: Device, enable: bool = False) -> AccountingMode:
+    enabled, code = ask(device, pynvml.nvmlDeviceGetAccountingMode)
+    mig_modes, _ = ask(device, pynvml.nvmlDeviceGetMigMode)
+    # Under MIG the mode may read as merely off, but it cannot be turned on.
+    if not enabled and mig_modes and mig_modes[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+        code = pynvml.NVML_ERROR_NOT_SUPPORTED
     if enable and not enabled and not code:
-        _, code = ask(index, pynvml.nvmlDeviceSetAccountingMode, pynvml.NVML_FEATURE_ENABLED)
-        enabled, _ = ask(index, pynvml.nvmlDeviceGetAccountingMode)
-    buffer_size, _ = ask(index, pynvml.nvmlDeviceGetAccountingBufferSize)
-    persistent, _ = ask(index, pynvml.nvmlDeviceGetPersistenceMode)
-    return Mode(bool(enabled), buffer_size, None if persistent is None else bool(persistent), code)
+        _, code = ask(device, pynvml.nvmlDeviceSetAccountingMode, pynvml.NVML_FEATURE_ENABLED)
+        enabled, _ = ask(device, pynvml.nvmlDeviceGetAccountingMode)
+    buffer_size, _ = ask(device, pynvml.nvmlDeviceGetAccountingBufferSize)
+    persistent, _ = ask(device, pynvml.nvmlDeviceGetPersistenceMode)
+    failure, cause = (reason_for(code), describe_code(code)) if code else (None, "")
+    return AccountingMode(bool(enabled), buffer_size, None if persistent is None else bool(persistent), failure, cause)
 
 
-class Finished(NamedTuple):
-    pid: int
-    start: float
-    """Epoch seconds of opening the GPU, which is often long after the process began."""
-    end: float
-    util: int | None
-    max_mem_bytes: int | None
+def read_finished(device: Device, running_pids: Collection[int]) -> list[Finished] | None:
+    listed_before, known = _known.pop(device.key, ([], {}))
+    if not ask(device, pynvml.nvmlDeviceGetAccountingMode)[0]:
+        return None
+    pids, code = ask(device, pynvml.nvmlDeviceGetAccountingPids)
+    if code:
+        return None
+    # A reused pid's record can replace the old one and leave the list as it was, so a few are always read again.
+    records = dict(list(known.items())[_RECHECKED_EACH_READ:]) if pids == listed_before else {}
+    records |= {pid: record for pid in set(pids) - records.keys() if (record := _read_record(device, pid))}
+    _known[device.key] = pids, {pid: record for pid, record in records.items() if pid not in running_pids}
+    return [records[pid] for pid in dict.fromkeys(pids) if pid in records]
 
 
-class RecordReader:
-    """Asks for a finished process's record once, not for all 128 of them at every tick."""
-
-    def __init__(self) -> None:
-        self._known: dict[tuple[int, str | None], dict[tuple[int, int], Finished]] = {}
-
-    def read(self, gpu: Gpu) -> list[Finished] | None:
-        """None: accounting is off, or its records cannot be read."""
-        known = self._known.pop((gpu.index, gpu.uuid), {})
-        if not ask(gpu.index, pynvml.nvmlDeviceGetAccountingMode)[0]:
-            return None
-        pids, code = ask(gpu.index, pynvml.nvmlDeviceGetAccountingPids)
-        if code:
-            return None
-        live = {process.pid for process in gpu.procs + gpu.ignored}
-        # A reused pid is listed once more than before, so its count is part of the key.
-        records = {
-            (pid, count): record
-            for pid, count in Counter(pids).items()
-            if (record := known.get((pid, count)) or self._read_one(gpu.index, pid))
-        }
-        self._known[gpu.index, gpu.uuid] = {key: record for key, record in records.items() if record.pid not in live}
-        return list(records.values())
-
-    @staticmethod
-    def _read_one(index: int, pid: int) -> Finished | None:
-        stats, code = ask(index, pynvml.nvmlDeviceGetAccountingStats, pid)
-        if code or stats.isRunning or not 0 < stats.startTime < 1 << 53 or stats.time >= 1 << 40:
-            return None
-        start = stats.startTime / 1e6
-        util = stats.gpuUtilization if stats.gpuUtilization <= 100 else None
-        # A peak of 0 is the driver's way of not knowing.
-        return Finished(pid, start, start + stats.time / 1e3, util, stats.maxMemoryUsage or None)
+def _read_record(device: Device, pid: int) -> Finished | None:
+    stats, code = ask(device, pynvml.nvmlDeviceGetAccountingStats, pid)
+    if code or stats.isRunning or not 0 < stats.startTime < 1 << 53 or stats.time >= 1 << 40:
+        return None
+    start = stats.startTime / 1e6
+    util = stats.gpuUtilization if stats.gpuUtilization <= 100 else None
+    # The driver gives a peak of 0 when it does not know.
+    return Finished(pid, start, start + stats.time / 1e3, util, stats.maxMemoryUsage or None)

@@ -1,31 +1,48 @@
-"""Asking the driver through the extension, and saying in words what went wrong."""
+"""The driver's error codes and XIDs, in words."""
 
-from gpuwho import _native
 from gpuwho.errors import DriverError, DriverTimeout
 
+# By nvmlReturn_t; -1 is the extension's own.
 _CAUSES = {
-    _native.NOT_SUPPORTED: "not supported",
-    _native.NO_PERMISSION: "permission denied",
-    _native.INSUFFICIENT_SIZE: "the process list kept growing",
-    _native.DRIVER_NOT_LOADED: "the driver is not loaded",
-    _native.FUNCTION_NOT_FOUND: "this driver lacks the call",
-    _native.GPU_IS_LOST: "the GPU is lost",
-    _native.RESET_REQUIRED: "the GPU needs a reset",
-    _native.BLOCKED_BY_SYSTEM: "blocked by the operating system",
-    _native.VERSION_MISMATCH: "the library and the driver differ",
-    _native.UNKNOWN_ERROR: "unknown error, the GPU may be lost",
+    3: "not supported",
+    4: "permission denied",
+    7: "the process list kept growing",
+    9: "the driver is not loaded",
+    13: "this driver lacks the call",
+    15: "the GPU is lost",
+    16: "the GPU needs a reset",
+    17: "blocked by the operating system",
+    18: "the library and the driver differ",
+    999: "unknown error, the GPU may be lost",
 }
-
 _ADVICE = {
-    _native.LIBRARY_NOT_FOUND: "cannot load the NVIDIA library ({detail}): install the NVIDIA driver, "
+    12: "cannot load the NVIDIA library ({detail}): install the NVIDIA driver, "
     "give this container the GPUs, or try `gpuwho demo`",
-    _native.FUNCTION_NOT_FOUND: "libnvidia-ml.so.1 lacks {detail}: reinstall the NVIDIA driver",
-    _native.DRIVER_NOT_LOADED: "the NVIDIA driver is not loaded: load it with `modprobe nvidia`, or reboot",
-    _native.VERSION_MISMATCH: "the NVIDIA library and the loaded driver are different versions (a mismatch "
+    13: "libnvidia-ml.so.1 lacks {detail}: reinstall the NVIDIA driver",
+    9: "the NVIDIA driver is not loaded: load it with `modprobe nvidia`, or reboot",
+    18: "the NVIDIA library and the loaded driver are different versions (a mismatch "
     "follows a driver upgrade): reboot, or reload the nvidia kernel modules",
-    _native.NO_PERMISSION: "the NVIDIA driver denied access: check the permissions of /dev/nvidia*",
-    _native.FORKED_MID_CALL: "this process was forked during a driver call that hung, and cannot use the "
+    4: "the NVIDIA driver denied access: check the permissions of /dev/nvidia*",
+    -1: "this process was forked during a driver call that hung, and cannot use the "
     "driver: start it with spawn or exec",
+}
+FATAL_XIDS = {
+    48: "an uncorrectable memory error",
+    62: "an internal controller halted",
+    64: "bad memory could not be taken out of use",
+    74: "an NVLink error",
+    79: "the card fell off the bus",
+    95: "a memory error that was not contained",
+    119: "its firmware did not answer",
+    120: "a firmware error",
+}
+OTHER_XIDS = {
+    13: "an exception in a kernel, usually the program's",
+    31: "a bad memory access, usually the program's",
+    43: "a program's fault stopped its work",
+    45: "work was aborted, as when a program is killed",
+    63: "bad memory was taken out of use",
+    94: "a memory error that was contained",
 }
 
 
@@ -42,12 +59,3 @@ def driver_error(code: int, detail: str | None = None) -> DriverError:
 
 def driver_timeout(waited_s: float) -> DriverTimeout:
     return DriverTimeout(f"the NVIDIA driver did not answer within {waited_s:.3g} s: see `dmesg` and `nvidia-smi`")
-
-
-def read_cards(timeout_s: float, always_read_mps: bool) -> list[_native.Card]:
-    try:
-        return _native.read_cards(timeout_s, always_read_mps)
-    except _native.DriverFailure as failure:
-        raise driver_error(*failure.args) from None
-    except TimeoutError:
-        raise driver_timeout(timeout_s) from None

@@ -74,7 +74,9 @@ class Collector:
         if trouble:
             raise DriverError(trouble)
 
-    def run_resident(self, interval_s: float, stop_requested_within: Callable[[float], bool]) -> None:
+    def run_resident(
+        self, interval_s: float, stop_requested_within: Callable[[float], bool], keep_accounting: bool = False
+    ) -> None:
         patience_ends = time.monotonic() + _RESIDENT_LOCK_PATIENCE_S
         while not self._resident_lock.take():
             if time.monotonic() > patience_ends:
@@ -83,7 +85,7 @@ class Collector:
         while not self._write_lock.take():
             if stop_requested_within(0.05):
                 return
-        checkpoint, observer = self._recover(), Observer(interval_s)
+        checkpoint, observer = self._recover(), Observer(interval_s, keep_accounting)
         self._sampler = GaugeSampler(self._state_dir, interval_s, observer.allowance_s)
         self._write_lock.release()
 

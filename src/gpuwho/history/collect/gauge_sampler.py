@@ -2,62 +2,60 @@
 
 import os
 
-from gpuwho.devices.nvidia import session, telemetry
-from gpuwho.devices.nvidia.listeners import Cards, PcieSampler, XidListener
+from gpuwho.devices import Device, backend
 from gpuwho.devices.readings import Reading
 from gpuwho.errors import DriverError
 from gpuwho.history import Line
-from gpuwho.history.collect.gauge_rows import Recorder, Sample
+from gpuwho.history.collect.gauge_rows import Incident, Recorder, Sample
 from gpuwho.history.collect.observation import Observation
 from gpuwho.history.store.checkpoint import Stay
 from gpuwho.live.runtime.shared_folders import MARKS
-from gpuwho.procs.clock import Clock, read_driver_stamp
+from gpuwho.procs.clock import Clock
 
 
 class GaugeSampler:
     def __init__(self, state_dir: str, interval_s: float, allowance_s: float) -> None:
         self._marks_folder = f"{state_dir}/{MARKS}"
         self.recorder = Recorder(interval_s, allowance_s)
-        self._pcie, self._xids = PcieSampler(), XidListener()
-        self._readable: Cards = {}
+        self._monitor = backend().monitor()
+        self._listener = self._monitor.listen()
+        self._readable: list[Device] = []
         self._errors: dict[str, list[Reading]] = {}
 
     def tick(self, seen: Observation, stays: list[Stay], timeout_s: float, parting: bool) -> list[Line]:
         """Returns the lines that it completes. A `parting` tick reads the counters, to end the rows before it."""
-        clock = Clock(seen.now, seen.booted, seen.boot, read_driver_stamp())
-        cards = {card.index: card.uuid for card in seen.cards if card.uuid and not card.trouble}
-        troubles = {card.index: card.trouble for card in seen.cards}
-        incidents: list[tuple[float, str, int | str]] = [*self._xids.take()]
-        incidents += [
-            (seen.now, uuid, seen.trouble or troubles.get(index) or "the driver no longer lists it")
-            for index, uuid in self._readable.items()
-            if uuid not in cards.values()
-        ]
-        self._readable = cards
-        self._xids.attend_to(cards)
-
-        sizes: dict[str | None, dict[str, int | None]] = {uuid: {} for uuid in cards.values()}
+        clock = Clock(seen.now, seen.booted, seen.boot, backend().driver_stamp())
+        monitor, listener = self._monitor, self._listener
+        views = [(Device(card.uuid, card.index), card.trouble) for card in seen.cards]
+        devices = [device for device, trouble in views if device.id and not trouble]
+        sizes: dict[str | None, dict[str, int | None]] = {device.id: {} for device in devices}
         for stay in stays:
             sizes.get(stay.uuid, {})[stay.id] = stay.mem_bytes
+        incidents: list[Incident] = [*listener.take_faults()]
+        for lost in [device for device in self._readable if device.id not in sizes]:
+            trouble = seen.trouble or next((trouble for device, trouble in views if device.is_same(lost)), None)
+            incidents.append((seen.now, lost.key, trouble or "the driver no longer lists it"))
+        self._readable = devices
         marked_at = seen.now if parting else self._marked_at()
-        due = {uuid: self.recorder.begins_row(clock, uuid, set(sizes[uuid]), marked_at) for uuid in cards.values()}
 
-        def sample(index: int, uuid: str) -> Sample:
+        def sample(device: Device) -> Sample:
+            key = device.key
             # An error must be on record before the card is lost or reset, which often follows.
-            before, self._errors[uuid] = self._errors.get(uuid), telemetry.read_errors(index)
-            counters = telemetry.read_counters(index) if due[uuid] or before != self._errors[uuid] else None
-            gauges = telemetry.read_gauges(index) + self._pcie.take(uuid)
-            return Sample(index, gauges, self._xids.state(uuid), sizes[uuid], counters)
+            before, self._errors[key] = self._errors.get(key), monitor.read_errors(device)
+            is_due = before != self._errors[key] or self.recorder.begins_row(clock, key, set(sizes[key]), marked_at)
+            counters = monitor.read_counters(device) if is_due else None
+            gauges = monitor.read_gauges(device) + listener.take_pcie_traffic(device)
+            return Sample(device.index, gauges, listener.state(device), sizes[key], counters)
 
         try:
-            samples = session.within(timeout_s, lambda: {u: sample(i, u) for i, u in cards.items()}) if cards else {}
+            samples = monitor.within(timeout_s, lambda: {device.key: sample(device) for device in devices})
         except DriverError:
             samples = {}
-        self._pcie.sample_soon(cards)
+        listener.follow(devices)
         return self.recorder.add(clock, samples, incidents)
 
     def _marked_at(self) -> float:
-        """Only the folder's time is looked at: what users keep in it cannot steer the collector."""
+        """Only the folder's time is read, so the files that users keep in it cannot affect the collector."""
         try:
             return os.lstat(self._marks_folder).st_mtime
         except OSError:

@@ -3,9 +3,7 @@
 import time
 from collections.abc import Callable
 
-from gpuwho.devices.nvidia import session
-from gpuwho.devices.nvidia.accounting import RecordReader
-from gpuwho.devices.nvidia.activity import read_activity
+from gpuwho.devices.readings import Finished
 from gpuwho.errors import DriverError
 from gpuwho.history.collect.observation import AccountingRecord, CardView, Observation, Sighting
 from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, Who
@@ -22,11 +20,10 @@ def _sighting(process: Process, hidden: bool, redact: Callable[[str], str]) -> S
 
 
 class Observer:
-    def __init__(self, interval_s: float | None) -> None:
+    def __init__(self, interval_s: float | None, keep_accounting: bool = False) -> None:
         """`interval_s` is the resident collector's; a single tick has none, and takes no samples."""
-        self._interval_s = interval_s
+        self._interval_s, self._keep_accounting = interval_s, keep_accounting
         self.allowance_s = ONE_SHOT_ALLOWANCE_S if interval_s is None else interval_s + max(2 * interval_s, 2.0)
-        self._records = RecordReader()
         self._last_look = time.monotonic()
 
     def observe(
@@ -53,19 +50,21 @@ class Observer:
 
     def _add_details(self, cards: list[CardView], gpus: list[Gpu], snapshotter: Snapshotter, timeout_s: float) -> None:
         look_back_s, self._last_look = time.monotonic() - self._last_look, time.monotonic()
-        readable = [gpu for gpu in gpus if gpu.listed]
+        readable = [(card, gpu) for card, gpu in zip(cards, gpus, strict=True) if gpu.listed]
+        monitor = snapshotter.backend.monitor()
+
+        def read(gpu: Gpu) -> tuple[dict[int, float], list[Finished] | None]:
+            finished = monitor.read_finished(gpu.device, {process.pid for process in gpu.procs + gpu.ignored})
+            # Without persistence mode, the driver turns accounting off whenever it has had no client.
+            if finished is None and self._keep_accounting:
+                monitor.accounting_mode(gpu.device, enable=True)
+            return snapshotter.activity(gpu, look_back_s) if self._interval_s else {}, finished
+
         try:
-            details = session.within(
-                timeout_s,
-                lambda: [
-                    (read_activity(gpu, look_back_s) if self._interval_s else {}, self._records.read(gpu))
-                    for gpu in readable
-                ],
-            )
+            details = monitor.within(timeout_s, lambda: [read(gpu) for _, gpu in readable])
         except DriverError:
             return  # the snapshot stands without them
-        for gpu, (activity, finished) in zip(readable, details, strict=True):
-            card = cards[gpu.index]
+        for (card, _), (activity, finished) in zip(readable, details, strict=True):
             for sighting in card.sightings:
                 sighting.util = activity.get(sighting.pid)
             if finished is not None:

@@ -1,7 +1,6 @@
 """`gpuwho.job()`."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,14 +8,11 @@ from gpuwho import places
 from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.history.windows import start_stop
 from gpuwho.history.windows.window_files import Marks, Window, check_id
-from gpuwho.live.ignore_rules import load_rules
+from gpuwho.live.api import warn
+from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.runtime.shared_folders import create_where_entitled
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.settings import load_settings
-
-
-def _warn(message: str) -> None:
-    warnings.warn(f"gpuwho: {message}", RuntimeWarning, stacklevel=2)
 
 
 class JobWindow:
@@ -26,22 +22,20 @@ class JobWindow:
         self.id = job_id
         self._names = names
         self._state_dir = places.state_dir()
-        self._marks = Marks(self._state_dir, _warn)
-        self._snapshotter = Snapshotter(load_rules((), None, None, True), load_settings())
+        self._marks = Marks(self._state_dir, warn)
+        self._snapshotter = Snapshotter(IgnoreRules([]), load_settings())
         self._window: Window | None = None
 
     def __enter__(self) -> "JobWindow":
         create_where_entitled(None)
-        self._window, self._pid = (
-            start_stop.start(self._marks, self._snapshotter, self.id, self._names, _warn),
-            os.getpid(),
-        )
+        self._window = start_stop.start(self._marks, self._snapshotter, self.id, self._names, warn)
+        self._pid = os.getpid()
         return self
 
     def __exit__(self, *_: object) -> None:
         # A forked worker that leaves the block has not ended the job.
         if self._window and os.getpid() == self._pid:
-            self._window = start_stop.stop_if_open(self._marks, self._snapshotter, self._window, _warn)
+            self._window = start_stop.stop_if_open(self._marks, self._snapshotter, self._window, warn)
 
     def summary(self) -> dict[str, Any]:
         """What `gpuwho job show --json` prints: so far inside the block, and final after it."""
@@ -50,7 +44,7 @@ class JobWindow:
         if not self._window:
             raise GpuwhoError(f"job {self.id!r} has not been started: use it in a `with` statement")
         return summarise_window(
-            self._state_dir, self._window, lambda uuids: start_stop.mark_now(self._snapshotter, uuids, _warn), _warn
+            self._state_dir, self._window, lambda uuids: start_stop.mark_now(self._snapshotter, uuids, warn), warn
         )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from operator import mul, sub
 from typing import Any
 
+from gpuwho.devices import Device
 from gpuwho.devices.readings import COUNTERS, FAILED, GAUGES, NOT_SAMPLED
 from gpuwho.history import Line
 from gpuwho.history.store.gauge_files import (
@@ -20,8 +21,8 @@ from gpuwho.history.store.gauge_files import (
     XID_STATE,
     Row,
 )
-from gpuwho.history.windows.counters import Odometer
-from gpuwho.history.windows.window_files import Card, Mark
+from gpuwho.history.windows.counters import CounterTotals
+from gpuwho.history.windows.window_files import Mark
 
 # A line's boot id, driver stamp and interval.
 Session = tuple[object, object, float]
@@ -70,24 +71,24 @@ class Fold:
     """
 
     def __init__(
-        self, card: Card, begin: float, end: float, last: Mark | None, stay_ids: frozenset[str] = frozenset()
+        self, card: Device, begin: float, end: float, last: Mark | None, stay_ids: frozenset[str] = frozenset()
     ) -> None:
         self.card, self.begin, self.end, self.stay_ids = card, begin, end, stay_ids
         self.spreads = {name: Spread() for name in GAUGES}
-        self.odometer = Odometer()
+        self.counters = CounterTotals()
         self.observed_s = 0.0
         self.resolution_s: float | None = None
-        self.xid_state: object = NOT_SAMPLED
+        self.listener_state: object = NOT_SAMPLED
         self.memory: dict[tuple[str, ...], set[tuple[Any, ...]]] = {}
         """For each set of stays that were on the card together: the peaks of their sum, then of each."""
         self.incidents: list[tuple[float, int | str]] = []
-        """An XID's number, or why the card could not be read."""
-        self.reach = end
-        """Up to when an incident is its own: a process ends some time after the last tick that saw it."""
+        """A fault's code, or why the card could not be read."""
+        self.incidents_until = end
+        """Later than `end` for a process, which ends some time after the last tick that saw it."""
         self.awaits_reading = False
         self.has_successor = False
         self.samples = 0
-        self._readings_until = end - _READING_MARGIN_S if last and card.uuid in last.counters else float("inf")
+        self._readings_until = end - _READING_MARGIN_S if last and card.key in last.counters else float("inf")
         self._rows: list[Row] = []
         self._moments: list[float] = []
         self._session: Session | None = None
@@ -96,11 +97,11 @@ class Fold:
 
     def add_mark(self, mark: Mark, moment: float, occasion: str) -> None:
         self._flush()
-        readings = mark.counters.get(self.card.uuid)
+        readings = mark.counters.get(self.card.key)
         if readings is None and not mark.blind:
             self.incidents.append((moment, f"no answer {occasion}"))
-        self.odometer.note_session(mark.clock.boot, mark.clock.driver)
-        self.odometer.add([moment], [[reading] for reading in readings or [FAILED] * len(COUNTERS)])
+        self.counters.note_session(mark.clock.boot, mark.clock.driver)
+        self.counters.add([moment], [[reading] for reading in readings or [FAILED] * len(COUNTERS)])
         self.awaits_reading = False
 
     def add_row(self, row: Row, origin: float, session: Session) -> None:
@@ -113,7 +114,7 @@ class Fold:
                     self.has_successor = any(stay_id not in self._last_stays for stay_id in row[STAYS])
                     self._add_closing_reading(row, first)
                 return
-            self.awaits_reading, self._last_until, self.reach = True, until, max(self.reach, until)
+            self.awaits_reading, self._last_until, self.incidents_until = True, until, max(self.incidents_until, until)
             self._last_stays = row[STAYS]
         elif first > self.end or origin + row[LAST] < self.begin:
             return
@@ -121,21 +122,23 @@ class Fold:
         self._moments.append(first)
         if session != self._session:
             boot, driver, interval_s = self._session = session
-            self.odometer.note_session(boot, driver)
+            self.counters.note_session(boot, driver)
             self.resolution_s = max(self.resolution_s or 0, interval_s)
         if len(self._rows) >= _BATCH_SIZE:
             self._flush()
 
     def _add_closing_reading(self, row: Row, moment: float) -> None:
         self._flush()
-        self.odometer.add([moment], [[reading] for reading in row[FIRST_COUNTER:ROW_LENGTH]])
+        self.counters.add([moment], [[reading] for reading in row[FIRST_COUNTER:ROW_LENGTH]])
         self.awaits_reading = False
 
     def finish(self) -> None:
         self._flush()
         if self.awaits_reading:
-            self.odometer.add([self.end], [[NOT_SAMPLED]] * len(COUNTERS))
-        self.incidents = sorted((i for i in self.incidents if self.begin <= i[0] <= self.reach), key=lambda i: i[0])
+            self.counters.add([self.end], [[NOT_SAMPLED]] * len(COUNTERS))
+        self.incidents = sorted(
+            (i for i in self.incidents if self.begin <= i[0] <= self.incidents_until), key=lambda i: i[0]
+        )
 
     def _flush(self) -> None:
         rows, moments, self._rows, self._moments = self._rows, self._moments, [], []
@@ -146,15 +149,15 @@ class Fold:
         for place, spread in zip(range(FIRST_GAUGE, FIRST_COUNTER, 3), self.spreads.values(), strict=True):
             spread.add(columns[place], columns[place + 1], columns[place + 2], weights)
         self.samples += len(rows) + round((sum(columns[LAST]) - sum(columns[FIRST])) / (self.resolution_s or 1))
-        if self.xid_state != 1:
-            self.xid_state = 1 if 1 in columns[XID_STATE] else columns[XID_STATE][-1]
+        if self.listener_state != 1:
+            self.listener_state = 1 if 1 in columns[XID_STATE] else columns[XID_STATE][-1]
         self._add_memory(columns)
 
         low = 0 if self.stay_ids else bisect_left(moments, self.begin)
         # A process's first reading is its start, however near its end that is.
-        high = max(bisect_right(moments, self._readings_until), bool(self.stay_ids) and not self.odometer.is_fed)
+        high = max(bisect_right(moments, self._readings_until), bool(self.stay_ids) and not self.counters.has_readings)
         if low < high:
-            self.odometer.add(moments[low:high], [column[low:high] for column in columns[FIRST_COUNTER:]])
+            self.counters.add(moments[low:high], [column[low:high] for column in columns[FIRST_COUNTER:]])
 
     def _add_memory(self, columns: list[tuple[Any, ...]]) -> None:
         latest: list[str] | None = None

@@ -55,14 +55,14 @@ class _Counter:
         return Advance(self._amount, partial, self._reason)
 
 
-class Odometer:
-    """Fed one card's readings in order."""
+class CounterTotals:
+    """Takes one card's readings in order."""
 
     def __init__(self) -> None:
         self._counters = {name: _Counter(name) for name in COUNTERS}
         self._boots: set[str] = set()
         self._drivers: set[str] = set()
-        self.is_fed = False
+        self.has_readings = False
 
     def note_session(self, boot: object, driver: object) -> None:
         for seen, stamp in ((self._boots, boot), (self._drivers, driver)):
@@ -72,8 +72,8 @@ class Odometer:
     def add(self, moments: Sequence[float], columns: Sequence[Sequence[Any]]) -> None:
         """`columns` has each counter's values at these moments."""
         for counter, values in zip(self._counters.values(), columns, strict=False):
-            counter.add(moments, values, not self.is_fed)
-        self.is_fed = True
+            counter.add(moments, values, not self.has_readings)
+        self.has_readings = True
 
     @property
     def interruption(self) -> str | None:

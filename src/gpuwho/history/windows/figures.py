@@ -33,7 +33,7 @@ def _process(visit: Visit, fold: Fold, peaks: dict[str, float]) -> Line:
     known = [peaks.get(visit.id), visit.peak_mib if is_within else None]
     return {
         "pid": who["pid"],
-        "gpu": fold.card.gpu,
+        "gpu": fold.card.index,
         "owner": owner_of(who),
         "guess": bool(who.get("guess")),
         "cmd": str(who.get("cmd") or ""),
@@ -59,21 +59,21 @@ def of_card(fold: Fold, own: list[Visit], others: list[Visit]) -> Line:
     processes, shared_with = (_processes(visits, fold, each) for visits in (own, others))
     peaks = [fold.peak_mib({visit.id for visit in own}), *(process["max_mem_mb"] for process in processes)]
     was_seen = bool(fold.memory or own or others)
-    xids = [{"t": int(t), "gpu": fold.card.gpu, "xid": what} for t, what in fold.incidents if isinstance(what, int)]
+    xids = [{"t": int(t), "gpu": fold.card.index, "xid": what} for t, what in fold.incidents if isinstance(what, int)]
     figures = {
-        "index": fold.card.gpu,
-        "uuid": fold.card.uuid or None,
-        "name": fold.card.name or None,
+        "index": fold.card.index,
+        "uuid": fold.card.id,
+        "name": fold.card.model,
         "max_mem_mb": max((peak for peak in peaks if peak is not None), default=None),
-        **_counted_and_gauged(fold.odometer.advances(), fold.spreads),
+        **_counted_and_gauged(fold.counters.advances(), fold.spreads),
         "processes": processes if was_seen else None,
         "shared_with": shared_with if was_seen else None,
-        "xids": xids if xids or fold.xid_state == 1 else None,
+        "xids": xids if xids or fold.listener_state == 1 else None,
         "resolution_s": fold.resolution_s,
         "samples": fold.samples,
         "observed_s": round(min(fold.observed_s, fold.end - fold.begin), 3),
     }
-    reasons = {"max_mem_mb": UNSUPPORTED if fold.memory else NOT_SAMPLED, "xids": str(fold.xid_state)}
+    reasons = {"max_mem_mb": UNSUPPORTED if fold.memory else NOT_SAMPLED, "xids": str(fold.listener_state)}
     reasons |= {"processes": NOT_SAMPLED, "shared_with": NOT_SAMPLED}
     figures["unavailable"] |= {key: reason for key, reason in reasons.items() if figures[key] is None}
     figures["health"] = findings.health(fold, figures)
@@ -99,7 +99,7 @@ def of_all(folds: list[Fold], cards: list[Line]) -> Line:
     for fold in folds:
         for name, spread in spreads.items():
             spread.merge(fold.spreads[name])
-    advances = [fold.odometer.advances() for fold in folds]
+    advances = [fold.counters.advances() for fold in folds]
     processes, span_s = joined("processes"), sum(fold.end - fold.begin for fold in folds)
     figures: Line = {
         "pids": None if processes is None else sorted({process["pid"] for process in processes}),

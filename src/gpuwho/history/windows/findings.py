@@ -1,29 +1,12 @@
 """What a card's figures amount to: its health, and plain words on whether it sat idle, was throttled or was shared."""
 
+from gpuwho.devices import backend
 from gpuwho.history import Line
 from gpuwho.history.windows.card_totals import Fold
 from gpuwho.units import format_span
 
 VERDICTS = ("healthy", "unknown", "warning", "failing")
 
-_XID_FAULTS = {
-    48: "an uncorrectable memory error",
-    62: "an internal controller halted",
-    64: "bad memory could not be taken out of use",
-    74: "an NVLink error",
-    79: "the card fell off the bus",
-    95: "a memory error that was not contained",
-    119: "its firmware did not answer",
-    120: "a firmware error",
-}
-_XID_WARNINGS = {
-    13: "an exception in a kernel, usually the program's",
-    31: "a bad memory access, usually the program's",
-    43: "a program's fault stopped its work",
-    45: "work was aborted, as when a program is killed",
-    63: "bad memory was taken out of use",
-    94: "a memory error that was contained",
-}
 _ERRORS = {
     "ecc_uncorrected": ("failing", "uncorrected ECC errors"),
     "ecc_corrected": ("warning", "corrected ECC errors"),
@@ -48,13 +31,12 @@ def health(fold: Fold, figures: Line) -> Line:
         if isinstance(what, str):
             found.append((t, "failing", what))
         else:
-            meaning = _XID_FAULTS.get(what) or _XID_WARNINGS.get(what)
-            text = f"XID {what}: {meaning}" if meaning else f"XID {what}"
-            found.append((t, "failing" if what in _XID_FAULTS else "warning", text))
+            is_fatal, text = backend().explain_fault(what)
+            found.append((t, "failing" if is_fatal else "warning", text))
     found += [(None, level, f"{words}: {figures[key]}") for key, (level, words) in _ERRORS.items() if figures[key]]
     if hot_s := figures["slowdown_s"]["thermal"]:
         found.append((None, "warning", f"slowed by heat for {format_span(hot_s)}"))
-    if interruption := fold.odometer.interruption:
+    if interruption := fold.counters.interruption:
         found.append((None, "warning", f"{interruption}, so counted figures are partial"))
     was_checked = figures["xids"] is not None or any(figures[key] is not None for key in _ERRORS)
     return {
@@ -62,14 +44,14 @@ def health(fold: Fold, figures: Line) -> Line:
             [level for _, level, _ in found] or ["healthy" if was_checked else "unknown"], key=VERDICTS.index
         ),
         "incidents": [
-            {"t": t and int(t), "gpu": fold.card.gpu, "level": level, "text": text} for t, level, text in found
+            {"t": t and int(t), "gpu": fold.card.index, "level": level, "text": text} for t, level, text in found
         ],
     }
 
 
 def notes(fold: Fold, figures: Line) -> list[str]:
     card, said = f"GPU {figures['index']}", []
-    run_s, overrun_s = fold.end - fold.begin, fold.reach - fold.end
+    run_s, overrun_s = fold.end - fold.begin, fold.incidents_until - fold.end
     if (
         figures["samples"] >= _IDLE_FROM_SAMPLES
         and figures["sm_util"]

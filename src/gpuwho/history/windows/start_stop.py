@@ -3,55 +3,42 @@
 import os
 from collections.abc import Callable, Sequence
 
-from gpuwho import places
-from gpuwho.devices.nvidia import session
-from gpuwho.devices.nvidia.telemetry import read_counters
+from gpuwho.devices import Device
 from gpuwho.devices.readings import FAILED
 from gpuwho.errors import DriverError, GpuwhoError, InputError
-from gpuwho.history.windows.window_files import Card, Mark, Marks, Window, as_stored, check_id
-from gpuwho.live.model import Gpu
+from gpuwho.history.windows.window_files import Mark, Marks, Window, as_stored, check_id
 from gpuwho.live.snapshot import Snapshotter, check_indices
-from gpuwho.procs.clock import read_clock
+from gpuwho.procs.clock import Clock, read_clock
 from gpuwho.units import is_digits
 
 
-def _named(name: int | str, gpus: list[Gpu]) -> Gpu:
+def _named(name: int | str, devices: list[Device]) -> Device:
     if isinstance(name, int) or is_digits(name):
-        return gpus[check_indices([int(name)], len(gpus))[0]]
-    matches = [gpu for gpu in gpus if name and (gpu.uuid or "").lower().startswith(name.lower())]
+        return devices[check_indices([int(name)], len(devices))[0]]
+    matches = [device for device in devices if name and (device.id or "").lower().startswith(name.lower())]
     if len(matches) != 1:
         raise InputError(f"{name!r:.80} is the index or UUID of {'several GPUs' if matches else 'no GPU'} here")
     return matches[0]
 
 
-def _visible(gpus: list[Gpu], warn: Callable[[str], None]) -> list[Gpu]:
-    names = [name.strip() for name in (places.variable("CUDA_VISIBLE_DEVICES") or "").split(",") if name.strip()]
-    if not names or len(gpus) == 1:
-        return gpus
-    try:
-        # CUDA counts the fastest card first, unless it is told to count as the driver does.
-        if any(map(is_digits, names)) and places.variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
-            raise InputError("its numbers need CUDA_DEVICE_ORDER=PCI_BUS_ID")
-        return [_named(name, gpus) for name in names]
-    except InputError as error:
-        warn(f"the window covers every GPU, as CUDA_VISIBLE_DEVICES is ambiguous: {error}")
-        return gpus
+def _clock(snapshotter: Snapshotter) -> Clock:
+    return read_clock(snapshotter.proc_root, snapshotter.backend.driver_stamp())
 
 
-def _mark(snapshotter: Snapshotter, gpus: list[Gpu]) -> Mark:
-    readings = session.within(snapshotter.patience_s(), lambda: {g.uuid or "": read_counters(g.index) for g in gpus})
-    return Mark(
-        read_clock(snapshotter.proc_root), {uuid: row for uuid, row in readings.items() if set(row) != {FAILED}}
-    )
+def _mark(snapshotter: Snapshotter, devices: list[Device]) -> Mark:
+    monitor = snapshotter.backend.monitor()
+    readings = monitor.within(snapshotter.patience_s(), lambda: {d.key: monitor.read_counters(d) for d in devices})
+    return Mark(_clock(snapshotter), {uuid: row for uuid, row in readings.items() if set(row) != {FAILED}})
 
 
 def mark_now(snapshotter: Snapshotter, uuids: set[str], warn: Callable[[str], None]) -> Mark:
-    """Has the time at least, whatever the driver does."""
+    """If the driver fails, the mark has only the time."""
     try:
-        return _mark(snapshotter, [gpu for gpu in snapshotter.snapshot(with_leases=False).gpus if gpu.uuid in uuids])
+        gpus = snapshotter.snapshot(with_leases=False).gpus
+        return _mark(snapshotter, [gpu.device for gpu in gpus if gpu.device.id in uuids])
     except DriverError as error:
         warn(f"the counters could not be read: {error}")
-        return Mark(read_clock(snapshotter.proc_root), {}, blind=True)
+        return Mark(_clock(snapshotter), {}, blind=True)
 
 
 def _taken(job_id: str) -> InputError:
@@ -75,16 +62,21 @@ def start(
     uid = os.geteuid() if uid is None else uid
     check_unused(marks, job_id, uid)
     gpus = snapshotter.snapshot(with_leases=False).gpus
-    chosen = {gpu.index: gpu for gpu in ([_named(name, gpus) for name in names] or _visible(gpus, warn))}
-    for gpu in [gpu for gpu in chosen.values() if not gpu.uuid]:
+    devices = [gpu.device for gpu in gpus]
+    chosen = [_named(name, devices) for name in names] or devices
+    if not names and len(devices) > 1:
+        visible = snapshotter.backend.visible(
+            lambda name: _named(name, devices), lambda why: warn(f"the window covers every GPU, as {why}")
+        )
+        chosen = visible or devices
+    for gpu in [gpu for gpu in gpus if gpu.device in chosen and not gpu.device.id]:
         if names:
             raise GpuwhoError(f"GPU {gpu.index} is unknown: {gpu.reason}")
         warn(f"the window leaves out GPU {gpu.index}, which is unknown: {gpu.reason}")
-        del chosen[gpu.index]
-    if not chosen:
+    cards = [device for device in devices if device in chosen and device.id]
+    if not cards:
         raise GpuwhoError("there is no GPU to open a window over")
-    cards = [Card(gpu.uuid or "", index, gpu.name) for index, gpu in sorted(chosen.items())]
-    window = Window(job_id, uid, cards, _mark(snapshotter, list(chosen.values())), None, new_processes_only)
+    window = Window(job_id, uid, cards, _mark(snapshotter, cards), None, new_processes_only)
     if not marks.add(window):
         raise _taken(job_id)
     return window
@@ -92,18 +84,18 @@ def start(
 
 def stop(marks: Marks, snapshotter: Snapshotter, window: Window, warn: Callable[[str], None]) -> Window:
     if not window.stop:
-        window = window._replace(stop=mark_now(snapshotter, {card.uuid for card in window.cards}, warn))
+        window = window._replace(stop=mark_now(snapshotter, {card.key for card in window.cards}, warn))
         if marks.add(window):
             return as_stored(window)
     raise InputError(f"job {window.id!r} has been stopped already")
 
 
 def stop_if_open(marks: Marks, snapshotter: Snapshotter, window: Window, warn: Callable[[str], None]) -> Window:
-    """For the end of a block or a command, whose own outcome matters more: someone may have got there first."""
+    """For the end of a block or a command, whose own outcome matters more: only warns if it was removed."""
     try:
         for stored in marks.windows(window.uid, window.id):
             return stored if stored.stop else stop(marks, snapshotter, stored, warn)
         warn(f"job {window.id!r} was removed while it ran")
     except (GpuwhoError, OSError) as error:
         warn(f"job {window.id!r} could not be stopped: {error}")
-    return window._replace(stop=mark_now(snapshotter, {card.uuid for card in window.cards}, warn))
+    return window._replace(stop=mark_now(snapshotter, {card.key for card in window.cards}, warn))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from gpuwho.devices import Device
 from gpuwho.errors import InputError
 from gpuwho.history import Line, Warn
 from gpuwho.history.query.dimensions import owner_of
@@ -13,7 +14,7 @@ from gpuwho.history.times import format_moment
 from gpuwho.history.windows import figures
 from gpuwho.history.windows.card_totals import Fold
 from gpuwho.history.windows.processes import Visit, own_visits, read_visits
-from gpuwho.history.windows.window_files import Card, Mark, Window
+from gpuwho.history.windows.window_files import Mark, Window
 from gpuwho.procs.clock import Clock
 from gpuwho.procs.user_names import user_names
 
@@ -28,7 +29,7 @@ def _fold_gauges(
     state_dir: str, folds: list[Fold], clock: Clock | None, checkpoint: Checkpoint | None, warn: Warn
 ) -> None:
     """Times are taken on `clock`, as it stood."""
-    by_uuid = {fold.card.uuid: fold for fold in folds}
+    by_uuid = {fold.card.key: fold for fold in folds}
     since, until = min(f.begin for f in folds) - _FILE_MARGIN_S, max(f.end for f in folds) + _FILE_MARGIN_S
     step_s = abs(clock.step_to(checkpoint.boot, checkpoint.booted)) if clock and checkpoint and checkpoint.booted else 0
     with collection_paused():
@@ -50,7 +51,7 @@ def _fold_gauges(
 def _present(fold: Fold, visits: list[Visit]) -> list[Visit]:
     """The rows say exactly who was there. Where there are none, the log's whole seconds must leave no doubt."""
     sampled = fold.sampled_ids()
-    here = [v for v in visits if (v.uuid == fold.card.uuid if v.uuid else v.who["gpu"] == fold.card.gpu)]
+    here = [v for v in visits if (v.uuid == fold.card.key if v.uuid else v.who["gpu"] == fold.card.index)]
     present = [v for v in here if v.id in sampled or (v.begin + 1 <= fold.end and v.end >= fold.begin)]
     return sorted(present, key=lambda visit: (visit.begin, visit.who["pid"]))
 
@@ -80,7 +81,7 @@ def describe_window(window: Window, user: str, until: Clock) -> Line:
 
 def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Warn) -> Line:
     checkpoint = load_checkpoint_if_sound(state_dir, warn)
-    last = window.stop or mark_now({card.uuid for card in window.cards})
+    last = window.stop or mark_now({card.key for card in window.cards})
     head = describe_window(window, user_names({window.uid})[window.uid], last.clock)
     begin, end = window.start.clock.now, window.start.clock.now + head["run_s"]
     folds = [Fold(card, begin, end, last) for card in window.cards]
@@ -130,12 +131,10 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
     ):
         here = [visit for visit in own if (visit.uuid == uuid if uuid else visit.who["gpu"] == index)]
         end = last.clock.now if last and uuid in running else max(visit.end for visit in here)
-        folds.append(
-            Fold(Card(uuid or "", index, ""), min(v.begin for v in here), end, last, frozenset(v.id for v in here))
-        )
+        folds.append(Fold(Device(uuid, index), min(v.begin for v in here), end, last, frozenset(v.id for v in here)))
     _fold_gauges(state_dir, folds, None, checkpoint, warn)
     for fold in folds:
-        if last and fold.card.uuid in running and fold.card.uuid in last.counters:
+        if last and fold.card.key in running and fold.card.key in last.counters:
             fold.add_mark(last, fold.end, "now")
         fold.finish()
 
@@ -143,7 +142,7 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
     visits = read_visits(state_dir, begin - 1, now, checkpoint, lambda t, _: t <= end + 1, warn)
     others = [visit for visit in visits if visit not in own]
     present = [
-        _present(fold, others) + [v for v in own if v.id in fold.stay_ids and v.who["gpu"] == fold.card.gpu]
+        _present(fold, others) + [v for v in own if v.id in fold.stay_ids and v.who["gpu"] == fold.card.index]
         for fold in folds
     ]
     who = own[-1].who

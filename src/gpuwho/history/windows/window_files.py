@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuwho import files, kvlines
+from gpuwho.devices import Device
 from gpuwho.devices.readings import COUNTERS, FAILED, Reading
 from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.live.runtime.shared_folders import MARKS, names_in, read_authored
@@ -16,12 +17,6 @@ ID_LIMIT = 64
 _OPEN = "open"
 _SIZE_LIMIT = 1 << 17
 _LATEST = 1e11
-
-
-class Card(NamedTuple):
-    uuid: str
-    gpu: int
-    name: str
 
 
 class Mark(NamedTuple):
@@ -35,7 +30,7 @@ class Mark(NamedTuple):
 class Window(NamedTuple):
     id: str
     uid: int
-    cards: list[Card]
+    cards: list[Device]
     start: Mark
     stop: Mark | None = None
     new_processes_only: bool = False
@@ -49,7 +44,9 @@ def check_id(job_id: object) -> str:
 
 def _encode(window: Window) -> bytes:
     lines: list[dict[str, object]] = [{"v": 1, "id": window.id, "new_only": window.new_processes_only or None}]
-    lines += [{"ev": "gpu", **card._asdict()} for card in window.cards]
+    lines += [
+        {"ev": "gpu", "uuid": card.id, "gpu": card.index, "name": card.model or "unknown"} for card in window.cards
+    ]
     for kind, mark in (("start", window.start), ("stop", window.stop)):
         if mark:
             lines.append({"ev": kind, **mark.clock._asdict(), "blind": mark.blind or None})
@@ -70,7 +67,7 @@ def _decode(content: bytes, uid: int, is_open: bool) -> Window:
     cards, marks = [], []
     for line in lines:
         if line.get("ev") == "gpu":
-            cards.append(Card(line["uuid"][:96], int(kvlines.number(line["gpu"])), line["name"][:96]))
+            cards.append(Device(line["uuid"][:96], int(kvlines.number(line["gpu"])), line["name"][:96]))
         elif line.get("ev") in ("start", "stop"):
             now, booted = float(line["now"]), float(line["booted"])
             if not (0 <= now < _LATEST and abs(booted) < _LATEST):
@@ -125,14 +122,14 @@ class Marks:
     def add(self, window: Window) -> bool:
         """False if that id has been started, or stopped, already. Of several that try at once, one succeeds."""
 
-        def rivals() -> set[str]:
+        def duplicates() -> set[str]:
             return {name for name, other in self._read(window.uid, window.id).items() if other.stop or not window.stop}
 
         stage = time.strftime("%Y-%m", time.gmtime(window.stop.clock.now)) if window.stop else _OPEN
-        while not rivals():
+        while not duplicates():
             name = f"{stage}.{window.uid}.{_digest(window.id)}.{os.urandom(6).hex()}"
             self._write(name, window)
-            if not rivals() - {name}:
+            if not duplicates() - {name}:
                 self._unlink([other for other in self._read(window.uid, window.id) if other != name and window.stop])
                 return True
             self._unlink([name])
@@ -156,7 +153,7 @@ class Marks:
         """Without an id, all of this user's, damaged ones too. Returns how many windows there were."""
         found = self._read(uid, job_id)
         names = list(found) if job_id else [name for name in self._names(uid, None) if self._is_owned(name, uid)]
-        # The open file first: left alone, it would bring a stopped window back to life.
+        # The open file first: left alone, it would reopen a stopped window.
         self._unlink(sorted(names, reverse=True))
         return len({window.id for window in found.values()})
 

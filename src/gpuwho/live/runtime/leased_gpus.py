@@ -15,6 +15,6 @@ def mark_leased(gpus: list[Gpu], runtime_dir: str, names: list[str], deadline: f
         return
     users = user_names({job.uid for job in jobs}, deadline)
     for gpu in gpus:
-        gpu.leases = [Lease(job, users[job.uid]) for job in jobs if gpu.uuid in job.gpus]
+        gpu.leases = [Lease(job, users[job.uid]) for job in jobs if gpu.device.id in job.gpus]
         if gpu.leases and gpu.state == "free":
             gpu.state, gpu.reason = "busy", f"leased to {gpu.leases[0].user} through the queue"

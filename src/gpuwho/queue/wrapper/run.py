@@ -153,6 +153,7 @@ class Run:
             self._say(f"timed out after {timeout_s:g} s: {waiter.why}")
             return False
         self._job, self._wakeup, self._waiter = holder, wakeup, waiter
+        self._variables = self._reader.snapshotter.backend.job_variables(waiter.granted)
         return True
 
     def _write_ticket(self) -> None:
@@ -174,12 +175,10 @@ class Run:
 
     def _spawn(self, command: list[str]) -> int:
         ticket_path = leases.ticket_path(self._runtime_dir, self._job.id)
-        environment = self._environment | {
-            b"CUDA_VISIBLE_DEVICES": ",".join(self._job.gpus).encode(),
-            b"GPUWHO_TICKET": places.encoded(
-                ticket_path if ticket_path[0] == "/" else f"{posix.getcwd()}/{ticket_path}"
-            ),
+        variables = self._variables | {
+            "GPUWHO_TICKET": ticket_path if ticket_path[0] == "/" else f"{posix.getcwd()}/{ticket_path}"
         }
+        environment = self._environment | {name.encode(): places.encoded(value) for name, value in variables.items()}
         # Python ignores these two for itself.
         restored = (signal.SIGPIPE, signal.SIGXFSZ)
         try:

@@ -60,7 +60,7 @@ class Watchdog:
         job, limits, state = self._job, self._limits, QueueState()
         self._reader.read_leases(state)
         self._reader.read_cards(state, _PATIENCE_S)
-        own = [(gpu, card) for gpu, card in zip(state.gpus, state.cards, strict=True) if card.uuid in job.gpus]
+        own = [(gpu, card) for gpu, card in zip(state.gpus, state.cards, strict=True) if card.id in job.gpus]
         if not lent:
             self._note_company(state, [gpu for gpu, _ in own])
         for _, card in own:
@@ -89,9 +89,6 @@ class Watchdog:
                 self._load_sum, self._load_count = self._load_sum + gpu.util, self._load_count + 1
 
     def _may_be_working(self, gpu: Gpu) -> bool:
-        from gpuwho.devices.nvidia import session
-        from gpuwho.devices.nvidia.activity import read_activity
-
         if not gpu.listed:
             return True
         others = [job for job in self._reader.read_queue().holders if job.id != self._job.id]
@@ -99,8 +96,9 @@ class Watchdog:
         suspects = [p for p in gpu.procs + gpu.ignored if not self._reader.job_of(p, others)]
         if not suspects:
             return False
+        snapshotter = self._reader.snapshotter
         try:
-            activity = session.within(_PATIENCE_S, lambda: read_activity(gpu, 0))
+            activity = snapshotter.backend.monitor().within(_PATIENCE_S, lambda: snapshotter.activity(gpu, 0))
         except DriverError:
             return True
         return any(activity.get(process.pid, gpu.util) != 0 for process in suspects)

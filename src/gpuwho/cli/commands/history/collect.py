@@ -21,6 +21,7 @@ _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 class Options(GlobalOptions):
     follow: bool = switch("-f --follow", "stay resident, and sample utilization too")
     interval: float = flag("-i --interval", "with --follow: tick this often (default: 5)", 5.0, type="interval")
+    keep_accounting: bool = switch("--keep-accounting", "with --follow, as root: keep the accounting mode on")
     verbose: bool = switch("-v --verbose", "echo the events written")
 
 
@@ -45,8 +46,8 @@ def _stop_requested_within(seconds: float) -> bool:
 
 
 def main(options: Options) -> int:
-    if "interval" in vars(options) and not options.follow:
-        raise InputError("--interval needs --follow")
+    if ("interval" in vars(options) or options.keep_accounting) and not options.follow:
+        raise InputError(f"{'--keep-accounting' if options.keep_accounting else '--interval'} needs --follow")
 
     def echo(events: list[Line]) -> None:
         if options.verbose and events:
@@ -59,7 +60,7 @@ def main(options: Options) -> int:
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
     collector = Collector(options.state_dir, options.snapshotter, options.log_max_size, warn, echo)
     if options.follow:
-        collector.run_resident(options.interval, _stop_requested_within)
+        collector.run_resident(options.interval, _stop_requested_within, options.keep_accounting)
     else:
         collector.run_once()
     return 0

@@ -3,7 +3,7 @@
 import os
 import pwd
 
-from gpuwho import _native, places
+from gpuwho import devices, places
 from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag, repeatable, switch
 from gpuwho.cli.terminal import Style, warn, warn_once, write
 from gpuwho.errors import InputError
@@ -60,7 +60,7 @@ class Start(Options):
     )
 
     def run(self, marks: Marks) -> None:
-        _native.ask_ahead()
+        devices.ask_ahead()
         from gpuwho.history.windows import start_stop
 
         job_id, uid = check_id(self.job_id), self.uid()
@@ -74,7 +74,7 @@ class Stop(Options):
     job_id: str = flag("", "the window's id", metavar="ID")
 
     def run(self, marks: Marks) -> None:
-        _native.ask_ahead()
+        devices.ask_ahead()
         from gpuwho.history.windows import start_stop
 
         start_stop.stop(marks, self.snapshotter(), self.find(marks, self.job_id), warn)
@@ -122,7 +122,7 @@ class List(Options):
         names, clock = user_names({window.uid for window in windows}), read_clock(places.proc_root())
         rows = [
             describe_window(window, names[window.uid], window.stop.clock if window.stop else clock)
-            | {"gpus": [card.gpu for card in window.cards], "uuids": [card.uuid for card in window.cards]}
+            | {"gpus": [card.index for card in window.cards], "uuids": [card.id for card in window.cards]}
             for window in windows
         ]
         write(encode({"jobs": rows}) + "\n" if self.json else listing(rows, Style(self.no_color)))

@@ -77,9 +77,9 @@ def _job(options: Options, reader: QueueReader) -> Job:
         job.cmd = program_name(job.cmd)
     named = [state.cards[index] for index in check_indices(options.gpu or (), len(state.cards))]
     for card in named:
-        if not state.gpus[card.index].uuid:
-            raise GpuwhoError(f"GPU {card.index} is unknown: {card.trouble}")
-    job.among = tuple(card.uuid for card in named)
+        if not card.device.id:
+            raise GpuwhoError(f"GPU {card.device.index} is unknown: {card.trouble}")
+    job.among = tuple(card.id for card in named)
     job.count, job.vram = options.gpus or len(named) or 1, options.vram
     job.pid = os.getpid()
     job.ticks = _native.read_start_ticks(b"/proc", [os.getpid()])[0] or 0

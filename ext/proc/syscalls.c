@@ -1,10 +1,10 @@
-#include "tickets.h"
+#include "syscalls.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 
-bool life_lock_take(int descriptor)
+bool take_life_lock(int descriptor)
 {
     struct flock lock = {.l_type = F_WRLCK};
     return fcntl(descriptor, F_OFD_SETLK, &lock) == 0;

@@ -1,4 +1,4 @@
-#include "proc_parse.h"
+#include "parse.h"
 
 #include <string.h>
 

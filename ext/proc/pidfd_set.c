@@ -1,21 +1,21 @@
-#include "lifelines.h"
+#include "pidfd_set.h"
 
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proc_read.h"
+#include "read.h"
 
 int open_pidfd(unsigned int pid)
 {
     return (int)syscall(SYS_pidfd_open, (pid_t)pid, 0);
 }
 
-bool lifelines_add(struct lifelines *lifelines, unsigned int pid, uint64_t start_ticks)
+bool pidfd_set_add(struct pidfd_set *set, unsigned int pid, uint64_t start_ticks)
 {
     struct rlimit descriptors;
-    if (lifelines->count == LIFELINE_LIMIT || getrlimit(RLIMIT_NOFILE, &descriptors) ||
-        lifelines->count >= descriptors.rlim_cur / 8)
+    if (set->count == PIDFD_LIMIT || getrlimit(RLIMIT_NOFILE, &descriptors) ||
+        set->count >= descriptors.rlim_cur / 8)
         return false;
     struct pollfd pidfd = {.fd = open_pidfd(pid), .events = POLLIN};
     if (pidfd.fd < 0)
@@ -26,17 +26,17 @@ bool lifelines_add(struct lifelines *lifelines, unsigned int pid, uint64_t start
         close(pidfd.fd);
         return false;
     }
-    lifelines->pidfds[lifelines->count++] = pidfd;
+    set->pidfds[set->count++] = pidfd;
     return true;
 }
 
-bool lifelines_hold(struct lifelines *lifelines)
+bool pidfd_set_all_running(struct pidfd_set *set)
 {
-    return poll(lifelines->pidfds, lifelines->count, 0) == 0;
+    return poll(set->pidfds, set->count, 0) == 0;
 }
 
-void lifelines_close(struct lifelines *lifelines)
+void pidfd_set_close(struct pidfd_set *set)
 {
-    while (lifelines->count)
-        close(lifelines->pidfds[--lifelines->count].fd);
+    while (set->count)
+        close(set->pidfds[--set->count].fd);
 }

@@ -2,7 +2,6 @@
 #ifndef GPUWHO_SURVEY_H
 #define GPUWHO_SURVEY_H
 
-#include <stdatomic.h>
 #include <stdint.h>
 
 #include "driver.h"
@@ -13,6 +12,7 @@ struct holder {
     unsigned int pid;
     unsigned int mig_slot; /* 0 outside MIG */
     bool graphics;
+    bool on_whole_card; /* its record names no MIG instance */
     uint64_t used_bytes;
 };
 
@@ -21,8 +21,9 @@ struct card {
     char uuid[NVML_DEVICE_UUID_V2_BUFFER_SIZE];
     int failure;        /* why its process list cannot be trusted, or 0 */
     int memory_failure; /* why its memory is unknown, or 0 */
+    int mig_failure;    /* why its MIG mode is unknown, or 0 */
     int util_percent;   /* -1: unknown */
-    bool mig;
+    bool mig, keeps_pages, reservation_counts_as_used;
     uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes;
     size_t first_holder, holder_count;
 };
@@ -38,7 +39,6 @@ struct survey {
     size_t card_count;
     struct holder *holders;
     size_t holder_count;
-    atomic_bool driver_started; /* the one member that may be read during a run */
 
     /* Buffers, kept from one run to the next. */
     size_t card_capacity, holder_capacity, record_capacity;

@@ -1,4 +1,4 @@
-/* Loading libnvidia-ml.so.1 and keeping one session with it. */
+/* Loading libnvidia-ml.so.1, and the process's one session with it. */
 #ifndef GPUWHO_DRIVER_H
 #define GPUWHO_DRIVER_H
 
@@ -31,6 +31,7 @@ struct driver {
     __typeof__(nvmlDeviceGetMigMode) *mig_mode;
     __typeof__(nvmlDeviceGetMaxMigDeviceCount) *mig_slots;
     __typeof__(nvmlDeviceGetMigDeviceHandleByIndex) *mig_handle;
+    nvmlReturn_t (*numa_node)(nvmlDevice_t, unsigned int *); /* older headers lack it */
     struct process_list_call compute, mps, graphics;
 };
 
@@ -40,7 +41,14 @@ enum { DRIVER_FORKED_MID_CALL = -1 };
 /* Loads and initialises the library if need be. On 0, `*driver` may be used until driver_leave(). */
 int driver_enter(const struct driver **driver, char detail[DRIVER_DETAIL_SIZE]);
 
-/* `restart` ends the session, so that the next driver_enter() sees a reloaded driver. */
+/* `restart` ends the session as soon as nobody borrows it, so that a later driver_enter() sees a reloaded driver. */
 void driver_leave(bool restart);
+
+/* Whether a session is open and is not due to end. */
+bool driver_started(void);
+
+/* For callers of NVIDIA's own binding: the session stays open until this thread gives it back. False: there is none. */
+bool driver_borrow(void);
+void driver_give_back(void);
 
 #endif

@@ -2,13 +2,17 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <time.h>
 
 static struct driver calls;
-static bool loaded, initialised;
+static bool loaded;
+static atomic_bool initialised, restart_due;
 
-/* Held for as long as a thread is inside the library. */
+/* Each borrower is a reader. Shutting down needs the write lock, and never waits for it: a borrower may hang. */
+static pthread_rwlock_t borrowed = PTHREAD_RWLOCK_INITIALIZER;
+/* Held from driver_enter() to driver_leave(). */
 static pthread_mutex_t in_library = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool held_for_fork;
 static bool forked_mid_call;
@@ -31,8 +35,10 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
     after_fork_in_parent();
-    forked_mid_call = !held_for_fork;
-    initialised = false;
+    forked_mid_call = !held_for_fork || pthread_rwlock_trywrlock(&borrowed) != 0;
+    if (!forked_mid_call)
+        pthread_rwlock_unlock(&borrowed);
+    initialised = restart_due = false;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -88,6 +94,7 @@ static int load(char detail[DRIVER_DETAIL_SIZE])
         .mig_mode = dlsym(library, "nvmlDeviceGetMigMode"),
         .mig_slots = dlsym(library, "nvmlDeviceGetMaxMigDeviceCount"),
         .mig_handle = dlsym(library, "nvmlDeviceGetMigDeviceHandleByIndex"),
+        .numa_node = dlsym(library, "nvmlDeviceGetNumaNodeId"),
         .compute = find_process_list(library, "Compute"),
         .mps = find_process_list(library, "MPSCompute"),
         .graphics = find_process_list(library, "Graphics"),
@@ -105,12 +112,23 @@ static int load(char detail[DRIVER_DETAIL_SIZE])
     return NVML_SUCCESS;
 }
 
+static void shut_down_if_due(void)
+{
+    if (!restart_due || pthread_rwlock_trywrlock(&borrowed) != 0)
+        return;
+    if (calls.shutdown)
+        calls.shutdown();
+    initialised = restart_due = false;
+    pthread_rwlock_unlock(&borrowed);
+}
+
 int driver_enter(const struct driver **driver, char detail[DRIVER_DETAIL_SIZE])
 {
     detail[0] = '\0';
     if (forked_mid_call)
         return DRIVER_FORKED_MID_CALL;
     pthread_mutex_lock(&in_library);
+    shut_down_if_due();
     int code = loaded ? NVML_SUCCESS : load(detail);
     if (code == NVML_SUCCESS && !initialised) {
         code = calls.init();
@@ -124,10 +142,28 @@ int driver_enter(const struct driver **driver, char detail[DRIVER_DETAIL_SIZE])
 
 void driver_leave(bool restart)
 {
-    if (restart) {
-        if (calls.shutdown)
-            calls.shutdown();
-        initialised = false;
-    }
+    if (restart)
+        restart_due = true;
+    shut_down_if_due();
     pthread_mutex_unlock(&in_library);
+}
+
+bool driver_started(void)
+{
+    return initialised && !restart_due;
+}
+
+bool driver_borrow(void)
+{
+    if (pthread_rwlock_tryrdlock(&borrowed) != 0)
+        return false;
+    if (initialised)
+        return true;
+    driver_give_back();
+    return false;
+}
+
+void driver_give_back(void)
+{
+    pthread_rwlock_unlock(&borrowed);
 }

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdatomic.h>
 
-#include "proc_parse.h"
+#include "parse.h"
 
 #define COMMAND_LIMIT 4096
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define LIST_ATTEMPTS 12
 /* Linux has no more pids than this, so a larger count is the driver's mistake. */
@@ -37,7 +38,7 @@ static bool not_offered(int code)
     return code == NVML_ERROR_NOT_SUPPORTED || code == NVML_ERROR_FUNCTION_NOT_FOUND;
 }
 
-/* A lost GPU can keep answering some calls from the library's cache: one such code condemns it. */
+/* A lost GPU can keep answering some calls from the library's cache: one such code marks it as failed. */
 static bool succeeded(struct card *card, int code)
 {
     if (!card->failure && (code == NVML_ERROR_GPU_IS_LOST || code == NVML_ERROR_UNKNOWN))
@@ -75,8 +76,9 @@ static int add_holders(struct survey *survey, struct process_list_call list, nvm
     if (!survey_reserve(survey, 0, survey->holder_count + count))
         return NVML_ERROR_MEMORY;
     for (size_t i = 0; i < count; i++) {
-        nvmlProcessInfo_v1_t record;
-        memcpy(&record, survey->records + i * list.record_size, sizeof record);
+        nvmlProcessInfo_v2_t record = {0};
+        memcpy(&record, survey->records + i * list.record_size, MIN(list.record_size, sizeof record));
+        kind.on_whole_card = record.gpuInstanceId == UINT32_MAX;
         kind.pid = record.pid;
         kind.used_bytes = record.usedGpuMemory;
         survey->holders[survey->holder_count++] = kind;
@@ -94,6 +96,8 @@ static void read_memory(const struct driver *driver, nvmlDevice_t device, struct
             code = driver->memory_v1(device, &old);
         memory = (nvmlMemory_v2_t){
             .total = old.total, .used = old.used, .free = old.free, .reserved = BYTES_UNKNOWN};
+        /* R510 brought the newer call, and from then on the older one counts the driver's reservation as used. */
+        card->reservation_counts_as_used = driver->memory_v2 != NULL;
     }
     if (!succeeded(card, code)) {
         card->memory_failure = code;
@@ -161,7 +165,17 @@ static int read_mig_instances(struct survey *survey, const struct driver *driver
 static bool mig_is_on(const struct driver *driver, nvmlDevice_t device, struct card *card)
 {
     unsigned int current, pending;
-    return succeeded(card, ASK(driver->mig_mode, device, &current, &pending)) && current == NVML_DEVICE_MIG_ENABLE;
+    int code = ASK(driver->mig_mode, device, &current, &pending);
+    card->mig_failure = not_offered(code) ? 0 : code;
+    return succeeded(card, code) && current == NVML_DEVICE_MIG_ENABLE;
+}
+
+/* Linux manages the memory of a GPU that is a NUMA node. The first drivers for these two models lack the call. */
+static bool is_numa_node(const struct driver *driver, nvmlDevice_t device, const struct card *card)
+{
+    unsigned int node;
+    return strstr(card->name, "GH200") || strstr(card->name, "GB200") ||
+           ASK(driver->numa_node, device, &node) == NVML_SUCCESS;
 }
 
 static void read_card(struct survey *survey, const struct driver *driver, unsigned int index)
@@ -190,9 +204,12 @@ static void read_card(struct survey *survey, const struct driver *driver, unsign
     /* Memory first: a job that starts in between is then listed, and one that ends leaves the card unknown. */
     read_memory(driver, device, card);
     int code = read_whole_card(survey, driver, device, card);
+    card->keeps_pages = !memory_is_explained(survey, card) && is_numa_node(driver, device, card);
 
-    /* Asking for the MIG mode would double the cost, and a MIG parent gives itself away by refusing calls. */
-    card->mig = (code || card->memory_failure || card->util_percent < 0) && mig_is_on(driver, device, card);
+    /* Asking for the MIG mode doubles the cost. A process that is in no instance shows that the mode is off. */
+    bool is_whole = survey->holder_count > card->first_holder && survey->holders[card->first_holder].on_whole_card;
+    bool refused = code || card->memory_failure || card->util_percent < 0;
+    card->mig = (refused || !is_whole) && mig_is_on(driver, device, card);
     if (card->mig) {
         survey->holder_count = card->first_holder;
         code = read_mig_instances(survey, driver, device);
@@ -215,7 +232,6 @@ void survey_run(void *job)
     const struct driver *driver;
     if ((survey->failure = driver_enter(&driver, survey->failure_detail)) != NVML_SUCCESS)
         return;
-    survey->driver_started = true;
 
     unsigned int count = 0;
     survey->failure = driver->count(&count);
@@ -229,7 +245,6 @@ void survey_run(void *job)
         survey->card_count++;
         restart |= session_is_over(survey->cards[index].failure);
     }
-    survey->driver_started = !restart;
     driver_leave(restart);
 }
 

@@ -1,4 +1,4 @@
-#include "proc_read.h"
+#include "read.h"
 
 #include <fcntl.h>
 #include <stdio.h>

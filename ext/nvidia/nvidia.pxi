@@ -1,0 +1,198 @@
+# NVIDIA's back end: turns a survey into DeviceStates. Only gpuwho.devices calls it.
+
+cdef extern from "pythread.h" nogil:
+    int PyThread_acquire_lock_timed(PyThread_type_lock, long long microseconds, int interruptible)
+    int PY_LOCK_ACQUIRED
+
+cdef extern from "nvidia/driver.h" nogil:
+    int NVML_ERROR_NOT_SUPPORTED
+    cpdef bint driver_started()
+    cpdef bint driver_borrow()
+    cpdef void driver_give_back()
+
+cdef extern from "nvidia/survey.h" nogil:
+    const uint64_t BYTES_UNKNOWN
+
+    struct holder:
+        unsigned int pid, mig_slot
+        bint graphics
+        uint64_t used_bytes
+
+    struct card:
+        char name[1]
+        char uuid[1]
+        int failure, memory_failure, mig_failure, util_percent
+        bint mig, keeps_pages, reservation_counts_as_used
+        uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes
+        size_t first_holder, holder_count
+
+    struct survey_job "survey":
+        bint always_read_mps
+        int failure
+        char failure_detail[1]
+        card *cards
+        size_t card_count
+        holder *holders
+
+    void survey_run(void *) noexcept
+    void survey_free(void *) noexcept
+
+cdef extern from "nvidia/handover.h" nogil:
+    const char *HANDOVER_VARIABLE
+    bint handover_arrived(int pipe_end, double timeout_s)
+    bint handover_receive(survey_job *, int pipe_end)
+
+# The reservation is 480 MiB on an idle H100.
+cdef uint64_t RESERVATION_ALLOWANCE = 512 << 20
+
+
+class DriverFailure(Exception):
+    """The driver could not be loaded or asked. The arguments are its code and the loader's message."""
+
+
+cdef object text_or_none(const char *text):
+    return decode(text, strlen(text)) if text[0] else None
+
+
+cdef object bytes_or_none(uint64_t count):
+    return None if count == BYTES_UNKNOWN else count
+
+
+cdef int add_holder(dict sizes, object key, object size) except -1:
+    # A process with two contexts is listed twice, each time with its whole memory.
+    known = sizes.get(key)
+    if known is None or (size is not None and size > known):
+        sizes[key] = size
+    return 0
+
+
+cdef int convert_holders(card *source, DeviceState state) except -1:
+    cdef dict compute = {}, graphics = {}, by_instance = {}
+    cdef holder *listed
+    cdef size_t i
+    for i in range(source.holder_count):
+        listed = &latest.holders[source.first_holder + i]
+        pid, size = listed.pid, bytes_or_none(listed.used_bytes)
+        if listed.mig_slot:
+            add_holder(by_instance, (pid, listed.mig_slot), size)
+        elif not listed.graphics:
+            add_holder(compute, pid, size)
+        elif pid not in compute:
+            add_holder(graphics, pid, size)
+    for (pid, _), size in by_instance.items():
+        known = compute.get(pid)
+        compute[pid] = size if known is None else known + (size or 0)
+    state.holders, state.has_graphics = compute, len(graphics) > 0
+    if state.used is not None and not source.failure:
+        attributed = sum(filter(None, compute.values())) + sum(filter(None, graphics.values()))
+        state.unattributed = max(state.used - attributed, 0)
+    return 0
+
+
+cdef DeviceState convert_card(size_t index, object new_device, object describe_code):
+    cdef card *source = &latest.cards[index]
+    cdef DeviceState state = DeviceState.__new__(DeviceState)
+    total = bytes_or_none(source.total_bytes)
+    state.device = new_device(text_or_none(source.uuid), index, text_or_none(source.name), total, "nvidia")
+    state.util = source.util_percent if source.util_percent >= 0 else None
+    state.used, state.free = bytes_or_none(source.used_bytes), bytes_or_none(source.free_bytes)
+    state.reserved = bytes_or_none(source.reserved_bytes)
+    state.allowance = RESERVATION_ALLOWANCE if source.reservation_counts_as_used else 0
+    state.partitioned, state.keeps_pages = source.mig, source.keeps_pages
+    state.failure = describe_code(source.failure) if source.failure else None
+    if source.mig:
+        state.doubt = "MIG is on, so the whole card is never free"
+    elif state.used is None and source.memory_failure != NVML_ERROR_NOT_SUPPORTED:
+        cause = describe_code(source.memory_failure) if source.memory_failure else "the driver gave no figure"
+        state.doubt = f"its memory cannot be read: {cause}"
+    elif source.mig_failure:
+        state.doubt = f"its MIG mode cannot be read: {describe_code(source.mig_failure)}"
+    convert_holders(source, state)
+    return state
+
+
+# One thread makes every survey, and callers take turns to use it.
+cdef survey_job *latest = <survey_job *>calloc(1, sizeof(survey_job))
+cdef worker *driver_worker = new_worker(survey_run, survey_free, latest)
+cdef PyThread_type_lock driver_turn = NULL
+cdef int driver_turn_host = 0
+cdef unsigned long asked_ahead_by = 0
+# Where the launcher's child will put the first answer, or 0.
+cdef int handover_pipe = atoi(getenv(HANDOVER_VARIABLE)) if getenv(HANDOVER_VARIABLE) else 0
+
+
+cdef PyThread_type_lock turn_lock() except NULL:
+    global driver_turn, driver_turn_host, asked_ahead_by
+    # After a fork, the thread that held the old lock no longer exists.
+    if driver_turn_host != getpid():
+        driver_turn = PyThread_allocate_lock()
+        if not driver_turn:
+            raise MemoryError
+        driver_turn_host, asked_ahead_by = getpid(), 0
+    return driver_turn
+
+
+cdef int take_turn(PyThread_type_lock lock, double deadline) except -1:
+    cdef bint taken = PyThread_acquire_lock(lock, NOWAIT_LOCK)
+    cdef double left_s
+    while not taken:
+        PyErr_CheckSignals()
+        left_s = min(deadline - monotonic_s(), SIGNAL_CHECK_S)
+        if left_s <= 0:
+            raise TimeoutError
+        with nogil:
+            taken = PyThread_acquire_lock_timed(lock, <long long>(left_s * 1e6), 1) == PY_LOCK_ACQUIRED
+    return 0
+
+
+cdef bint take_handover(double deadline) except -1:
+    global handover_pipe
+    cdef int pipe_end = handover_pipe
+    cdef bint arrived = False
+    handover_pipe = 0
+    while not arrived:
+        PyErr_CheckSignals()
+        with nogil:
+            arrived = handover_arrived(pipe_end, min(deadline - monotonic_s(), SIGNAL_CHECK_S))
+        if not arrived and monotonic_s() >= deadline:
+            raise TimeoutError
+    return handover_receive(latest, pipe_end)
+
+
+def ask_ahead():
+    """Begin this thread's next read_nvidia() now, so that the driver works while the caller does."""
+    global asked_ahead_by
+    cdef PyThread_type_lock lock = turn_lock()
+    if handover_pipe or not PyThread_acquire_lock(lock, NOWAIT_LOCK):
+        return
+    asked_ahead_by = 0
+    if worker_wait(driver_worker, 0):
+        latest.always_read_mps = False
+        if worker_submit(driver_worker) == 0:
+            asked_ahead_by = PyThread_get_thread_ident()
+    PyThread_release_lock(lock)
+
+
+def read_nvidia(double timeout_s, bint always_read_mps, new_device, describe_code):
+    """Ask the driver about every GPU. Raises DriverFailure or TimeoutError."""
+    global asked_ahead_by
+    cdef double deadline = monotonic_s() + timeout_s
+    cdef PyThread_type_lock lock = turn_lock()
+    cdef size_t i
+    take_turn(lock, deadline)
+    try:
+        # A run that an earlier caller gave up on is stale by now: let it end, then ask again.
+        if not finished_by(driver_worker, deadline):
+            raise TimeoutError
+        answered = take_handover(deadline) if handover_pipe else asked_ahead_by == PyThread_get_thread_ident()
+        if not answered or always_read_mps:
+            latest.always_read_mps = always_read_mps
+            submit(driver_worker)
+            if not finished_by(driver_worker, deadline):
+                raise TimeoutError
+        if latest.failure:
+            raise DriverFailure(latest.failure, text_or_none(latest.failure_detail))
+        return [convert_card(i, new_device, describe_code) for i in range(latest.card_count)]
+    finally:
+        asked_ahead_by = 0
+        PyThread_release_lock(lock)

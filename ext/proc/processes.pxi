@@ -1,0 +1,153 @@
+# Processes: what /proc says of them, and whether they still run.
+
+cdef extern from "proc/read.h" nogil:
+    enum:
+        PATH_MAX
+
+    struct proc_stat:
+        char name[1]
+        size_t name_length
+        char state
+        uint64_t parent_pid, start_ticks
+
+    struct process:
+        unsigned int pid
+        bint skip_command
+        bint readable
+        proc_stat stat
+        uint32_t uid
+        char command[1]
+        size_t command_length, program_length
+
+    struct process_batch:
+        char root[1]
+        process *processes
+        size_t count
+        size_t done
+
+    bint read_stat(const char *root, unsigned int pid, proc_stat *stat)
+    bint read_process(const char *root, process *)
+    void process_batch_run(void *) noexcept
+    void process_batch_free(void *) noexcept
+
+cdef extern from "proc/pidfd_set.h" nogil:
+    struct pidfd_set:
+        pass
+
+    bint pidfd_set_add(pidfd_set *, unsigned int pid, uint64_t start_ticks)
+    bint pidfd_set_all_running(pidfd_set *)
+    void pidfd_set_close(pidfd_set *)
+    int c_open_pidfd "open_pidfd"(unsigned int pid)
+
+
+cdef class ProcessFacts:
+    """What /proc said of one process."""
+
+    cdef readonly object start_ticks, parent_pid, uid
+    cdef readonly str name, command, program
+    cdef readonly bint zombie
+
+
+cdef ProcessFacts convert_process(process *source):
+    if not source.readable:
+        return None
+    cdef ProcessFacts facts = ProcessFacts.__new__(ProcessFacts)
+    facts.start_ticks, facts.parent_pid, facts.uid = source.stat.start_ticks, source.stat.parent_pid, source.uid
+    facts.name = decode(source.stat.name, source.stat.name_length)
+    facts.command = decode(source.command, source.command_length)
+    facts.program = decode(source.command, source.program_length)
+    facts.zombie = source.stat.state in b"ZX"
+    return facts
+
+
+cdef class ProcessReader:
+    """Reads processes on a thread of its own. Not to be shared between threads."""
+
+    cdef worker *thread
+    cdef process_batch *batch
+    cdef readonly bint in_use
+
+    def __cinit__(self, bytes root not None):
+        if len(root) >= PATH_MAX:
+            raise ValueError("the path of /proc is too long")
+        self.batch = <process_batch *>calloc(1, sizeof(process_batch))
+        self.thread = new_worker(process_batch_run, process_batch_free, self.batch)
+        strcpy(self.batch.root, root)
+
+    def __dealloc__(self):
+        if self.thread:
+            worker_retire(self.thread)
+
+    def start(self, list pids not None, skip_command_of=()):
+        """Begin reading these processes."""
+        if self.in_use:
+            raise RuntimeError("the reader has not finished")
+        cdef void *room = realloc(self.batch.processes, (len(pids) + 1) * sizeof(process))
+        if not room:
+            raise MemoryError
+        self.batch.processes, self.batch.count, self.batch.done = <process *>room, 0, 0
+        for pid in pids:
+            self.batch.processes[self.batch.count].pid = pid
+            self.batch.processes[self.batch.count].skip_command = pid in skip_command_of
+            self.batch.count += 1
+        submit(self.thread)
+        self.in_use = True
+
+    def finish(self, double timeout_s):
+        """The facts, or None, for each pid in order. A short list: the next pid's read is stuck."""
+        cdef size_t i
+        if finished_by(self.thread, monotonic_s() + timeout_s):
+            self.in_use = False
+        return [convert_process(&self.batch.processes[i]) for i in range(self.batch.done)]
+
+
+cdef class PidfdSet:
+    """Pidfds for processes of our own /proc, given as {pid: start ticks}. `pids` are those that it could open."""
+
+    cdef pidfd_set pidfds
+    cdef readonly frozenset pids
+
+    def __cinit__(self, dict start_ticks not None):
+        self.pids = frozenset([pid for pid, ticks in start_ticks.items() if pidfd_set_add(&self.pidfds, pid, ticks)])
+
+    def __dealloc__(self):
+        pidfd_set_close(&self.pidfds)
+
+    def all_running(self):
+        """Whether all of `pids` are still running, and so are still the same processes."""
+        return pidfd_set_all_running(&self.pidfds)
+
+
+def read_lineage(bytes root not None, unsigned int pid):
+    """A process's facts without its command line, which is the part that can block; None if it cannot be read."""
+    cdef process found
+    found.pid, found.skip_command = pid, True
+    found.readable = read_process(root, &found)
+    return convert_process(&found)
+
+
+def read_start_ticks(bytes root not None, list pids not None):
+    """Each process's start time, in clock ticks since boot; None where it cannot be read."""
+    cdef const char *path = root
+    cdef size_t i, count = len(pids)
+    cdef proc_stat stat
+    cdef long long *values = <long long *>calloc(count + 1, sizeof(long long))
+    if not values:
+        raise MemoryError
+    try:
+        for i in range(count):
+            values[i] = pids[i]
+        with nogil:
+            for i in range(count):
+                values[i] = <long long>stat.start_ticks if read_stat(path, values[i], &stat) else -1
+        return [values[i] if values[i] >= 0 else None for i in range(count)]
+    finally:
+        free(values)
+
+
+def open_pidfd(unsigned int pid):
+    """conda's Pythons are built without os.pidfd_open."""
+    cdef int descriptor = c_open_pidfd(pid)
+    if descriptor < 0:
+        PyErr_SetFromErrno(OSError)
+    return descriptor

@@ -24,7 +24,7 @@ def cancel(reader: QueueReader, job_id: str) -> None:
     if os.geteuid() not in (0, job.uid):
         raise GpuwhoError(f"job {job_id} is another user's: only its owner or root may cancel it")
 
-    # The pids are the ticket's word, so each is checked to be its author's before root signals it.
+    # A ticket can name any pid, so check that the process is its author's before root signals it.
     if leases.is_running(job.pid, job.ticks, job.uid):
         os.kill(int(job.pid), CANCEL_SIGNAL)
         os.kill(int(job.pid), signal.SIGCONT)

@@ -29,7 +29,7 @@ def read_served(path: str, served: Served) -> None:
 
 
 def _own_served_file(folder: str, uid: int) -> str:
-    """Anyone can take the plain name first, so a random one stands by."""
+    """Another user can take the plain name first, so a random name is the fallback."""
     plain = f"{SERVED_PREFIX}{uid}"
     try:
         if posix.lstat(f"{folder}/{plain}").st_uid != uid:
@@ -52,4 +52,4 @@ def note_served(runtime_dir: str, label: str, now: float) -> None:
     try:
         files.replace(path, content, draft=f"{runtime_dir}/{QUEUE}/.{posix.urandom(6).hex()}")
     except OSError:
-        pass  # which only moves this user up, this once
+        pass  # the only effect is that this user goes earlier, once

@@ -45,7 +45,7 @@ def _month_of(moment: float) -> str:
 
 
 def _open_own(stem: str) -> int:
-    # Anyone can take the plain name first, so a random one stands by.
+    # Another user can take the plain name first, so a random name is the fallback.
     for path in (f"{stem}.log", f"{stem}-{posix.urandom(6).hex()}.log"):
         try:
             descriptor, status = files.open_regular(path, posix.O_RDWR | posix.O_APPEND | posix.O_CREAT)
@@ -82,7 +82,7 @@ def _newest_first(descriptor: int, size: int) -> Iterator[dict[str, str]]:
 
 
 def read_since(state_dir: str, since: float) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each line written since then, with its author. Lines that make no sense are passed over."""
+    """Each line written since then, with its author. Invalid lines are skipped."""
     folder, first_name = f"{state_dir}/{SPOOL}", _PREFIX + _month_of(since)
     for name in [name for name in names_in(folder) if name.startswith(_PREFIX) and name >= first_name]:
         try:
@@ -95,7 +95,7 @@ def read_since(state_dir: str, since: float) -> Iterator[tuple[int, dict[str, st
                     moment = kvlines.number(line["t"])
                 except (KeyError, ValueError):
                     continue
-                # Lines are in order, but for jobs that ended at much the same time.
+                # Lines are in order, except for jobs that ended at much the same time.
                 if moment < since - 600:
                     break
                 if since <= moment <= time.time() + 86400 and line.get("v") == "1":

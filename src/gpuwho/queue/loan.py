@@ -1,13 +1,13 @@
 """Lending a lane and getting it back. The job's own process does this, so it needs no living wrapper."""
 
-from __future__ import annotations
-
 import fcntl
-import posix
+import os
 import time
+from collections.abc import Callable
 
 from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.leases import Job
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.queue.fairness import note_served
 from gpuwho.queue.state import QueueReader, QueueState
@@ -15,12 +15,6 @@ from gpuwho.queue.turn_pipe import BACK, LENT
 from gpuwho.queue.waiter import Waiter, write_lease
 from gpuwho.queue.wakeup import Wakeup
 from gpuwho.settings import load_settings
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from gpuwho.live.runtime.leases import Job
 
 _readers: dict[str, QueueReader] = {}
 
@@ -38,21 +32,21 @@ def lend_if_wanted(ticket_path: str, tell: Callable[[str], None]) -> tuple[bool,
     if runtime_dir not in _readers:
         _readers[runtime_dir] = QueueReader(Snapshotter(load_rules(), load_settings()), runtime_dir)
     # One of a job's processes lends at a time, and the others wait here. Only its owner can open the FIFO.
-    descriptor = posix.open(f"{ticket_path.removesuffix('.ticket')}.turns", posix.O_RDWR | posix.O_NOFOLLOW)
+    descriptor = os.open(f"{ticket_path.removesuffix('.ticket')}.turns", os.O_RDWR | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         return _lend(_readers[runtime_dir], name.removesuffix(".ticket"), tell)
     finally:
-        posix.close(descriptor)
+        os.close(descriptor)
 
 
 def _is_wanted(reader: QueueReader, state: QueueState, job: Job, lender: Job) -> bool:
-    # Those who get a lane anyway need none of ours.
-    served_anyway = {verdict.job.id for verdict in reader.settle(state, ring=True) if verdict.gpus}
+    # Waiters that are granted other lanes do not need this job's.
+    served_anyway = {verdict.job.id for verdict in reader.settle(state, wake=True) if verdict.gpus}
     state.holders.remove(job)
     state.waiters.append(lender)
     state.served |= dict.fromkeys([(job.uid, None), (job.uid, job.label)], lender.since)
-    granted = [verdict for verdict in reader.settle(state, ring=False, own_id=job.id) if verdict.gpus]
+    granted = [verdict for verdict in reader.settle(state, wake=False, own_id=job.id) if verdict.gpus]
     return any(set(v.gpus) & set(job.gpus) and v.job.id not in {job.id, *served_anyway} for v in granted)
 
 
@@ -81,9 +75,9 @@ def _lend(reader: QueueReader, job_id: str, tell: Callable[[str], None]) -> tupl
         write_lease(runtime_dir, lender)
         waiter = Waiter(reader, lender, wakeup, lambda _: None)
         holder = waiter.wait(float("inf"))
-        waiter.leave()
+        waiter.wake_next()
     finally:
-        # Interrupted, the job goes on without its lane. That it holds one is then the safer thing to say.
+        # An interrupted job carries on using the card, so record it as a holder although it was granted no lane.
         if holder is None and leases.holds_its_lock(runtime_dir, job):
             write_lease(runtime_dir, lender.changed(state="held", since=time.time()))
         tell(BACK)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     # When each user (label None) and each of their labels was last granted a lane.
     Served = dict[tuple[int, str | None], float]
 
-# Never having been served counts as a day ago, or a stream of new labels could starve an old one.
+# A label that was never served counts as served a day ago. Otherwise a stream of new labels could starve an old one.
 _LONGEST_MEMORY_S = 86400.0
 
 
@@ -26,6 +26,7 @@ class DeviceLanes:
         self.trouble: str | None = None
         """Why it is unknown."""
         self.outsider: str | None = None
+        """A process on it that belongs to no job of the queue."""
         self.used_by: dict[str, int] = {}
         """Bytes, by job id."""
 
@@ -36,7 +37,7 @@ class DeviceLanes:
 
 
 class Verdict:
-    """`gpus` are those granted; if there are none, it waits."""
+    """`gpus` are the ids granted to the job. If there are none, it waits."""
 
     def __init__(self, job: Job, why: str, gpus: tuple[str, ...] = (), blocks_others: bool = False) -> None:
         self.job, self.why, self.gpus, self.blocks_others = job, why, gpus, blocks_others
@@ -50,7 +51,7 @@ def in_order(waiters: list[Job], served: Served, now: float, aging_s: float) -> 
     """The order in which they would start, given that each grant makes its user and label the latest served."""
     lines: dict[tuple[int, int], dict[str, list[Job]]] = {}
     for job in sorted(waiters, key=lambda job: (waiting_since(job), job.id), reverse=True):
-        # Waiting raises a job by a class at a time, up to the first, where users simply take turns.
+        # Waiting raises a job one class at a time, up to the highest.
         level = max(CLASSES.index(job.job_class) - int(max(now - waiting_since(job), 0) // aging_s), 0)
         lines.setdefault((level, job.uid), {}).setdefault(job.label, []).append(job)
 
@@ -81,21 +82,21 @@ def in_order(waiters: list[Job], served: Served, now: float, aging_s: float) -> 
 
 
 class _Room:
-    """What is left of a card as the lanes are handed out."""
+    """The lanes and memory that a card has left while the verdicts are made."""
 
     def __init__(self, card: DeviceLanes, holders: list[Job], lenders: list[Job]) -> None:
         self.card = card
         self.holders = [job for job in holders if card.id in job.gpus]
         self.lent = any(card.id in job.gpus for job in lenders)
-        self.kept_for_another = False
+        self.reserved = False
         self.newly_granted = 0
 
-    def _still_wanted(self, job: Job) -> float:
+    def _promised_bytes(self, job: Job) -> float:
         return max(job.vram - self.card.used_by.get(job.id, 0), 0)
 
     def spare_bytes(self) -> float | None:
         free_bytes = self.card.free_bytes
-        return None if free_bytes is None else free_bytes - sum(map(self._still_wanted, self.holders))
+        return None if free_bytes is None else free_bytes - sum(map(self._promised_bytes, self.holders))
 
     def has_lane(self) -> bool:
         return len(self.holders) < self.card.lanes
@@ -104,49 +105,46 @@ class _Room:
         spare_bytes = self.spare_bytes()
         if spare_bytes is None:
             return not job.vram or job.state == "lent" or not (self.holders or self.lent)
-        # A lender with the card to itself gets it back in any case: it would wait for ever on its own memory.
+        # A lender always fits a card with no holder, or it could wait for ever for memory that it holds itself.
         if job.state == "lent" and not self.holders:
             return True
-        return not job.vram or self._still_wanted(job) <= spare_bytes
+        return not job.vram or self._promised_bytes(job) <= spare_bytes
 
 
 def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_Room]) -> str:
     count = int(job.count)
+    outside = [room.card for room in suitable if room.card.outsider]
+    held_outside = [f"GPU {card.device.index} is held from outside the queue by {card.outsider}" for card in outside]
     if len(usable) < count:
-        for card in [room.card for room in suitable if room not in usable]:
-            if card.outsider:
-                return f"GPU {card.device.index} is held from outside the queue by {card.outsider}"
-        for card in [room.card for room in suitable if room not in usable]:
+        unusable = [room.card for room in suitable if room not in usable]
+        for card, why in zip(outside, held_outside, strict=True):
+            if card in unusable:
+                return why
+        for card in unusable:
             return f"GPU {card.device.index} is unknown: {card.trouble}"
         return "the GPUs that it needs are unknown: the driver does not list them"
     with_lane = [room for room in usable if room.has_lane()]
-    if len(ready) >= count or sum(room.has_lane() or room.newly_granted > 0 for room in usable) >= count > len(
-        with_lane
-    ):
+    had_lane = sum(room.has_lane() or room.newly_granted > 0 for room in usable)
+    if len(ready) >= count or had_lane >= count > len(with_lane):
         return "a lane is free, but others come first"
     if len(with_lane) >= count:
         room = max([room for room in with_lane if room not in ready], key=lambda room: room.spare_bytes() or 0)
         spare_bytes = room.spare_bytes()
         spare = "an unknown amount" if spare_bytes is None else format_size(max(spare_bytes, 0))
-        return f"not enough memory: it needs {format_size(job.vram)}, and GPU {room.card.device.index} has {spare} to spare"
+        gpu = f"GPU {room.card.device.index}"
+        return f"not enough memory: it needs {format_size(job.vram)}, and {gpu} has {spare} to spare"
     if with_lane:
         return f"it needs {count} GPUs at once, and every lane is held on all but {len(with_lane)}"
-    outsiders = [room.card for room in suitable if room.card.outsider]
-    beside = (
-        f"; GPU {outsiders[0].device.index} is held from outside the queue by {outsiders[0].outsider}"
-        if outsiders
-        else ""
-    )
-    return f"every lane is held{beside}"
+    return "; ".join(["every lane is held", *held_outside[:1]])
 
 
 def _judge(job: Job, rooms: list[_Room]) -> Verdict:
     count, returning = int(job.count), job.state == "lent"
     suitable = [room for room in rooms if room.card.could_ever_suit(job)]
-    # A lender is on its cards already. Neither an outsider nor a job that waits for its memory may keep it out.
+    # A lender still has memory on its cards, so neither an outsider nor a reservation keeps it out.
     usable = [room for room in suitable if not room.card.trouble and (returning or not room.card.outsider)]
     ready = [room for room in usable if room.has_lane() and room.fits(job)]
-    free = [room for room in ready if returning or not room.kept_for_another]
+    free = [room for room in ready if returning or not room.reserved]
     if len(free) >= count:
         chosen = sorted(free, key=lambda room: (len(room.holders), room.lent))[:count]
         for room in chosen:
@@ -155,11 +153,11 @@ def _judge(job: Job, rooms: list[_Room]) -> Verdict:
         return Verdict(job, "about to start", tuple([room.card.id for room in rooms if room in chosen]))
 
     verdict = Verdict(job, _why_not(job, suitable, usable, ready))
-    # It keeps the cards that are nearest to suiting it, or smaller jobs would take each lane as it came free.
+    # Reserve the cards nearest to suiting the job, or smaller jobs would take each lane as it came free.
     if len(usable) >= count:
-        candidates = [room for room in usable if not room.kept_for_another]
+        candidates = [room for room in usable if not room.reserved]
         for room in sorted(candidates, key=lambda room: (room not in ready, len(room.holders)))[:count]:
-            room.kept_for_another = True
+            room.reserved = True
             verdict.blocks_others |= room.has_lane()
     return verdict
 
@@ -175,28 +173,28 @@ def decide(
     lenders = [job for job in ordered if job.state == "lent"]
     rooms = [_Room(card, holders, lenders) for card in cards]
     verdicts: list[Verdict] = []
-    # In a long queue most jobs are alike. Once one changes nothing, neither will the next of its kind.
-    settled: dict[tuple[object, ...], str] = {}
+    # Most jobs in a long queue are alike. If one gets and reserves nothing, the next like it has the same verdict.
+    why_by_kind: dict[tuple[object, ...], str] = {}
     for job in ordered:
         kind = (job.count, job.among, job.vram, job.state == "lent" and job.id)
         if paused and job.state != "lent":
             verdicts.append(Verdict(job, "the queue is paused"))
         elif job.id in passed_over:
             verdicts.append(Verdict(job, "passed over: it did not take the lane that it was offered"))
-        elif kind in settled:
-            verdicts.append(Verdict(job, settled[kind]))
+        elif kind in why_by_kind:
+            verdicts.append(Verdict(job, why_by_kind[kind]))
         else:
-            kept_before = sum([room.kept_for_another for room in rooms])
+            reserved_before = sum([room.reserved for room in rooms])
             verdicts.append(verdict := _judge(job, rooms))
-            if verdict.gpus or kept_before != sum([room.kept_for_another for room in rooms]):
-                settled.clear()
+            if verdict.gpus or reserved_before != sum([room.reserved for room in rooms]):
+                why_by_kind.clear()
             else:
-                settled[kind] = verdict.why
+                why_by_kind[kind] = verdict.why
     return verdicts
 
 
 def impossibility(job: Job, cards: list[DeviceLanes]) -> str | None:
-    """Why no amount of waiting would get it a lane."""
+    """Why the job can never be granted, if so."""
     allowed = [card for card in cards if not job.among or card.id in job.among]
     if len(allowed) < job.count:
         return f"it needs {int(job.count)} GPU{'s' * (job.count > 1)}, and can be given only {len(allowed)}"

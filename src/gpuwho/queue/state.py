@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gpuwho.live.snapshot import Snapshotter
     from gpuwho.queue.policy import Served
 
-# Under the 3 s that anyone may be kept waiting, with room for the look that notices.
+# A waiter that ignores an offer may delay the others by 3 s in all, including the poll that notices.
 OFFER_LIFE_S = 2.5
 _ANCESTOR_LIMIT = 64
 
@@ -41,13 +41,13 @@ class QueueState:
 
 
 class QueueReader:
-    """Remembers tickets, which never change, so that a long queue is not read again at every look."""
+    """Remembers tickets, which never change, so that a long queue is not read again at every poll."""
 
     def __init__(self, snapshotter: Snapshotter, runtime_dir: str | None = None) -> None:
         self.snapshotter, self.settings = snapshotter, snapshotter.settings
         self.runtime_dir = runtime_dir or places.runtime_dir()
         self._tickets: dict[str, Job | None] = {}
-        self._lineages: dict[tuple[int, int | None], set[tuple[float, float]]] = {}
+        self._ancestors: dict[tuple[int, int | None], set[tuple[float, float]]] = {}
         self._offered_since: dict[str, float] = {}
 
     def read_leases(self, state: QueueState) -> set[str]:
@@ -59,7 +59,7 @@ class QueueReader:
             if job.state == "held" or (job.state == "claimed" and not void):
                 state.holders.append(job)
             elif job.started and wakeup.unanswered_for(self.runtime_dir, job) is None:
-                # Whatever was to wait for the lane has died, so the job may be at work again.
+                # The process that waited to get the lane back has died, so the job may be using the card again.
                 state.holders.append(job.changed(state="held", since=time.time()))
             elif job.started:
                 state.waiters.append(job.changed(state="lent"))
@@ -101,7 +101,7 @@ class QueueReader:
         listed = {
             (process.pid, process.record.start_ticks) for gpu in state.gpus for process in gpu.procs + gpu.ignored
         }
-        self._lineages = {identity: self._lineages[identity] for identity in listed & self._lineages.keys()}
+        self._ancestors = {identity: self._ancestors[identity] for identity in listed & self._ancestors.keys()}
         started = [job for job in state.holders + state.waiters if job.gpus]
         state.cards = [self._card(gpu, started) for gpu in state.gpus]
 
@@ -121,40 +121,40 @@ class QueueReader:
 
     def job_of(self, process: Process, jobs: list[Job]) -> Job | None:
         identity = process.pid, process.record.start_ticks
-        if jobs and identity not in self._lineages:
-            lineage, pid = self._lineages.setdefault(identity, set()), process.pid
+        if jobs and identity not in self._ancestors:
+            ancestors, pid = self._ancestors.setdefault(identity, set()), process.pid
             root = places.encoded(self.snapshotter.proc_root)
-            while pid > 1 and len(lineage) < _ANCESTOR_LIMIT and (facts := _native.read_lineage(root, pid)):
-                lineage.add((pid, facts.start_ticks))
-                pid = 0 if any(facts.parent_pid == seen for seen, _ in lineage) else facts.parent_pid
+            while pid > 1 and len(ancestors) < _ANCESTOR_LIMIT and (facts := _native.read_lineage(root, pid)):
+                ancestors.add((pid, facts.start_ticks))
+                pid = 0 if any(facts.parent_pid == seen for seen, _ in ancestors) else facts.parent_pid
         for job in jobs:
-            if not self._lineages[identity].isdisjoint([(job.pid, job.ticks), (job.job_pid, job.job_ticks)]):
+            if not self._ancestors[identity].isdisjoint([(job.pid, job.ticks), (job.job_pid, job.job_ticks)]):
                 return job
         return None
 
-    def settle(self, state: QueueState, ring: bool, own_id: str | None = None) -> list[Verdict]:
-        """The verdicts, once waiters that are dead or not listening no longer stand in anyone's way."""
+    def settle(self, state: QueueState, wake: bool, own_id: str | None = None) -> list[Verdict]:
+        """The verdicts, without dead or unresponsive waiters blocking others. `wake` wakes those who are next."""
         now, checked = time.monotonic(), {own_id}
         while True:
             verdicts = state.verdicts(self.settings.queue_aging_s)
-            in_the_way = [v for v in verdicts if (v.gpus or v.blocks_others) and v.job.id not in checked]
-            standing = [self._stands(state, verdict, ring, now) for verdict in in_the_way]
-            checked.update([verdict.job.id for verdict in in_the_way])
-            if all(standing):
+            blocking = [v for v in verdicts if (v.gpus or v.blocks_others) and v.job.id not in checked]
+            responsive = [self._is_responsive(state, verdict, wake, now) for verdict in blocking]
+            checked.update([verdict.job.id for verdict in blocking])
+            if all(responsive):
                 break
         offered = {verdict.job.id for verdict in verdicts if verdict.gpus} | state.passed_over
         self._offered_since = {job_id: self._offered_since.get(job_id, now) for job_id in offered - {own_id}}
         return verdicts
 
-    def _stands(self, state: QueueState, verdict: Verdict, ring: bool, now: float) -> bool:
+    def _is_responsive(self, state: QueueState, verdict: Verdict, wake: bool, now: float) -> bool:
         job = verdict.job
-        unanswered_s = wakeup.unanswered_for(self.runtime_dir, job, ring)
+        unanswered_s = wakeup.unanswered_for(self.runtime_dir, job, wake)
         if unanswered_s is None:
-            # Many may have died at once, and each would cost a round of its own.
+            # Drop all dead waiters now: each would otherwise cost another round of verdicts.
             self.drop_the_dead(state)
             state.waiters = [waiter for waiter in state.waiters if waiter is not job]
             return False
-        # A waiter may also listen and yet decline, if it goes by other rules than ours.
+        # A waiter may also listen and yet decline, if its settings or ignore rules differ from ours.
         if max(unanswered_s, now - self._offered_since.get(job.id, now)) >= OFFER_LIFE_S:
             state.passed_over.add(job.id)
             return False

@@ -1,4 +1,4 @@
-"""How the cards were shared, from the queue's diary, as plain data."""
+"""How the cards were shared, from the queue's job log, as plain data."""
 
 import math
 import time
@@ -44,8 +44,8 @@ def notable_jobs(lines: Lines) -> tuple[list[Row], list[Row]]:
             if "stopped" in line:
                 stopped.append(row | {"why": line["stopped"][:COMMAND_LIMIT], "budget_s": _optional(line, "budget_s")})
             if "shared_with" in line:
-                company = int(kvlines.number(line["shared_with"]))
-                benches.append(row | {"shared_with": company, "mean_load": _optional(line, "load")})
+                shared_with = int(kvlines.number(line["shared_with"]))
+                benches.append(row | {"shared_with": shared_with, "mean_load": _optional(line, "load")})
         except (KeyError, ValueError):
             continue
     return stopped, benches

@@ -1,18 +1,13 @@
 """What a running job tells its wrapper, through a FIFO: each turn, and each loan of its lane."""
 
-from __future__ import annotations
-
 import posix
 import time
 
+from gpuwho.live.runtime.leases import Job
 from gpuwho.live.runtime.shared_folders import QUEUE
 from gpuwho.queue.histogram import Histogram
 from gpuwho.queue.job_log import Hold
 from gpuwho.queue.wakeup import make_fifo
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho.live.runtime.leases import Job
 
 # A message is a letter, the monotonic time, and for a turn the two figures that it may report, or `-`.
 TURN, LENT, BACK = "t", "l", "b"
@@ -47,7 +42,7 @@ class TurnPipe:
             self.finished_holds.append(Hold(job.label, job.gpus, begin, max(end, begin), self._wait_s))
             self._held_s, self._since, self.lent = self._held_s + moment - self._since, moment, True
 
-    def catch_up(self) -> None:
+    def read_messages(self) -> None:
         try:
             *messages, self._unfinished = (self._unfinished + posix.read(self._descriptor, 1 << 20)).split(b"\n")
         except BlockingIOError:
@@ -55,11 +50,11 @@ class TurnPipe:
         for message in messages:
             try:
                 kind, moment, *figures = message.decode().split()
-                self._note(kind, float(moment), figures)
+                self._apply(kind, float(moment), figures)
             except ValueError:
                 continue
 
-    def _note(self, kind: str, moment: float, figures: list[str]) -> None:
+    def _apply(self, kind: str, moment: float, figures: list[str]) -> None:
         if kind == LENT:
             self.end_hold(moment)
         elif kind == BACK and self.lent:

@@ -1,6 +1,6 @@
 """Each waiter sleeps on a FIFO of its own, so that a free lane wakes one process and not all of them.
 
-A ring that stays unread shows, to everyone alike, since when its waiter has not been listening.
+An unread byte in the FIFO shows everyone how long its waiter has not responded.
 """
 
 import posix
@@ -30,7 +30,7 @@ class Wakeup:
         self._path = wakeup_path(runtime_dir, job_id)
         self._descriptor = make_fifo(self._path, 0o622)
 
-    def rings_within(self, seconds: float) -> bool:
+    def woken_within(self, seconds: float) -> bool:
         from select import POLLIN, poll
 
         poller = poll()
@@ -42,8 +42,8 @@ class Wakeup:
         files.remove(self._path)
 
 
-def unanswered_for(runtime_dir: str, job: Job, ring: bool = False) -> float | None:
-    """How many seconds its bell has been ringing. None: nobody is behind it."""
+def unanswered_for(runtime_dir: str, job: Job, wake: bool = False) -> float | None:
+    """Seconds for which a wake-up of this job has gone unread. None: no process has its FIFO open."""
     try:
         descriptor = posix.open(wakeup_path(runtime_dir, job.id), posix.O_WRONLY | posix.O_NONBLOCK | posix.O_NOFOLLOW)
     except OSError:
@@ -54,7 +54,7 @@ def unanswered_for(runtime_dir: str, job: Job, ring: bool = False) -> float | No
             return None
         if _native.unread_bytes(descriptor) > 0:
             return abs(time.time() - status.st_mtime)
-        if ring:
+        if wake:
             posix.write(descriptor, b"!")
     except OSError:
         return None

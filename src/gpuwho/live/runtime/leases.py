@@ -15,23 +15,12 @@ FILE_LIMIT = 16384
 LABEL_LIMIT = 64
 COMMAND_LIMIT = 1024
 
-_NUMBERS = (
-    "arrived",
-    "count",
-    "vram",
-    "budget_s",
-    "pid",
-    "ticks",
-    "job_pid",
-    "job_ticks",
-    "since",
-    "held_s",
-    "claimed",
-)
+_TICKET_NUMBERS = ("arrived", "count", "vram", "budget_s", "pid", "ticks")
+_NUMBERS = (*_TICKET_NUMBERS, "job_pid", "job_ticks", "since", "held_s", "claimed")
 
 
 class Job:
-    """A ticket, and over it what its lease says. Times are epoch seconds, but `claimed` counts from boot."""
+    """A ticket's fields, updated by those of its lease. Times are epoch seconds, but `claimed` counts from boot."""
 
     id = ""
     uid = 0
@@ -147,7 +136,7 @@ def claim_is_void(job: Job) -> bool:
 
 
 def read_leases(runtime_dir: str, names: list[str] | None = None) -> list[Job]:
-    """Those of jobs that are alive."""
+    """The leases of the jobs that are alive."""
     names = names_in(f"{runtime_dir}/{LEASES}") if names is None else names
     jobs = [read_job(lease_path(runtime_dir, name), name) for name in refuse_flood(runtime_dir, LEASES, names)]
     return [job for job in jobs if job and job.state != "waiting" and is_alive(runtime_dir, job)]

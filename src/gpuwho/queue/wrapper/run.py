@@ -73,11 +73,11 @@ class Run:
         self._runtime_dir = reader.runtime_dir
         # What the caller ignores, as under nohup, stays ignored.
         self._ending = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
-        self._taken = {*self._ending, CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT, *_SUSPENDING}
+        self._awaited = {*self._ending, CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT, *_SUSPENDING}
         self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
         self._watchdog: Watchdog | None = None
         self._waiter: Waiter | None = None
-        self._complaint: str | None = None
+        self._stop_reason: str | None = None
         self.fatal_signal = 0
         """The one that ended the command, or the wait."""
 
@@ -95,7 +95,7 @@ class Run:
                     signal.signal(number, _raise_signalled)
                 granted = self._queue(timeout_s)
             finally:
-                signal.pthread_sigmask(signal.SIG_BLOCK, self._taken)
+                signal.pthread_sigmask(signal.SIG_BLOCK, self._awaited)
             if not granted:
                 return STOPPED
             on_grant(self._job.gpus)
@@ -113,12 +113,12 @@ class Run:
             files.remove(leases.lease_path(self._runtime_dir, self._job.id))
             files.remove(leases.ticket_path(self._runtime_dir, self._job.id))
             try:
-                # Most likely it is next, and it can look while we do.
+                # The next waiter probably gets these lanes, so wake it before working out the successors.
                 if self._waiter:
-                    self._waiter.leave()
+                    self._waiter.wake_next()
                 ring_successors(self._reader)
             except GpuwhoError:
-                pass  # a flooded folder, which must not cost the command its exit code
+                pass  # a flooded folder must not change the command's exit code
             remove_files(self._runtime_dir, self._job.id)
         self._record(exit_code, began, ended)
         self._reader.sweep()
@@ -207,39 +207,41 @@ class Run:
             self._job = amend_lease(self._runtime_dir, self._job, job_pid=child, job_ticks=ticks or 0)
             note_served(self._runtime_dir, self._job.label, self._job.since)
             if self._waiter:
-                self._waiter.leave()
+                self._waiter.wake_next()
         except OSError as error:
             self._say(f"cannot note the job's pid: {error.strerror}")
 
         due = time.monotonic() + (0 if self._watchdog else _SAMPLE_EVERY_S)
-        while not self._complaint:
-            number, code, sender_uid = _native.await_signal(self._taken, due - time.monotonic()) or (0, 0, 0)
+        while not self._stop_reason:
+            number, code, sender_uid = _native.await_signal(self._awaited, due - time.monotonic()) or (0, 0, 0)
             if not number:
                 due = time.monotonic() + _SAMPLE_EVERY_S
                 self._sample()
             elif number == CANCEL_SIGNAL:
-                self._complaint = f"it was cancelled by {'its owner' if sender_uid == self._job.uid else 'root'}"
+                self._stop_reason = f"it was cancelled by {'its owner' if sender_uid == self._job.uid else 'root'}"
             elif number != signal.SIGCHLD:
                 # What the terminal sends goes to the whole foreground group, so the command has had it already.
                 if code <= 0 or number == signal.SIGHUP:
                     _pass_on(child, number)
             elif (exit_code := _reap(child)) is not None:
-                self._complaint = self._watchdog.scope_complaint() if self._watchdog else None
-                if not self._complaint:
+                self._stop_reason = self._watchdog.scope_stop_reason() if self._watchdog else None
+                if not self._stop_reason:
                     self.fatal_signal = max(-exit_code, 0)
                     return 128 - exit_code if exit_code < 0 else exit_code
         return self._stop()
 
     def _sample(self) -> None:
         turn_pipe = self._turn_pipe
-        turn_pipe.catch_up()
+        turn_pipe.read_messages()
         if turn_pipe.finished_holds:
             self._write_job_log([])
         try:
             if watchdog := self._watchdog:
-                self._complaint = watchdog.complaint(self._job, turn_pipe.held_s(), turn_pipe.last_turn, turn_pipe.lent)
+                self._stop_reason = watchdog.stop_reason(
+                    self._job, turn_pipe.held_s(), turn_pipe.last_turn, turn_pipe.lent
+                )
         except GpuwhoError:
-            pass  # as for a driver that fails: what cannot be seen is not held against the job
+            pass  # a job is never stopped because its state cannot be read
 
     def _stop(self) -> int:
         from gpuwho.procs import tree
@@ -249,7 +251,7 @@ class Run:
             amend_lease(self._runtime_dir, self._job, job_pid=self._job.pid, job_ticks=self._job.ticks)
         except OSError:
             pass
-        self._say(f"stopping job {self._job.id}: {self._complaint}")
+        self._say(f"stopping job {self._job.id}: {self._stop_reason}")
         tree.stop_all(lambda: tree.descendants(posix.getpid()), self._reader.settings.queue_grace_s)
         _reap_all()
         return STOPPED
@@ -257,32 +259,24 @@ class Run:
     def _record(self, exit_code: int, began: float, ended: float) -> None:
         run_s = ended - began
         job, turn_pipe, watchdog = self._job, self._turn_pipe, self._watchdog
-        turn_pipe.catch_up()
+        turn_pipe.read_messages()
         turn_pipe.end_hold(ended)
         line: dict[str, object] = {"ev": "job", "t": time.time(), "id": job.id, "label": job.label}
         line |= {"class": job.job_class, "cmd": job.cmd, "exit": exit_code, "run_s": run_s}
-        line |= {"budget_s": job.budget_s or None, "stopped": self._complaint}
+        line |= {"budget_s": job.budget_s or None, "stopped": self._stop_reason}
         line |= {"turns": turn_pipe.turns, "reported": turn_pipe.reported, "work_ms": turn_pipe.work_ms or None}
         line |= {"gaps_ms": turn_pipe.gaps_ms.to_text(), "longest_ms": turn_pipe.longest_ms.to_text()}
         if watchdog and job.job_class == "bench":
-            line |= {"shared_with": len(watchdog.company), "load": watchdog.mean_load}
-            self._say(f"bench {describe_bench(run_s, len(watchdog.company), watchdog.mean_load)}")
+            line |= {"shared_with": len(watchdog.shared_with), "load": watchdog.mean_load}
+            self._say(f"bench {describe_bench(run_s, len(watchdog.shared_with), watchdog.mean_load)}")
         self._write_job_log([line])
 
     def _write_job_log(self, more: list[dict[str, object]]) -> None:
         holds, self._turn_pipe.finished_holds = self._turn_pipe.finished_holds, []
-        lines: list[dict[str, object]] = [
-            {
-                "ev": "hold",
-                "t": h.end,
-                "id": self._job.id,
-                "label": h.label,
-                "gpus": h.gpus,
-                "begin": h.begin,
-                "wait_s": h.wait_s,
-            }
-            for h in holds
-        ]
+        lines: list[dict[str, object]] = []
+        for hold in holds:
+            line: dict[str, object] = {"ev": "hold", "t": hold.end, "id": self._job.id, "label": hold.label}
+            lines.append(line | {"gpus": hold.gpus, "begin": hold.begin, "wait_s": hold.wait_s})
         try:
             job_log.append(self._state_dir, lines + more)
         except OSError as error:
@@ -290,8 +284,8 @@ class Run:
                 self._say(f"this job will be missing from `gpuwho stats`: {self._state_dir}/spool: {error.strerror}")
 
 
-def describe_bench(run_s: float, company: int, load: float | None) -> str:
-    shared = f"shared its card with {company} other job{'s' * (company != 1)}"
+def describe_bench(run_s: float, shared_with: int, load: float | None) -> str:
+    shared = f"shared its card with {shared_with} other job{'s' * (shared_with != 1)}"
     return f"took {format_span(run_s)}, {shared}, mean load {'unknown' if load is None else f'{load:.0f}%'}"
 
 

@@ -23,7 +23,7 @@ class Scope:
 
 
 def enter_scope(job_id: str, limit_bytes: int) -> Scope | None:
-    """Move this process, and so the job to come, into a scope. Being in it keeps its counters there to be read."""
+    """Move this process, and so the job to come, into a scope. Its counters last while this process is in it."""
     # Leaving a Slurm job's or a container's cgroup would be an escape from that one's limits.
     if not os.path.isdir("/run/systemd/system") or parse_cgroups(read_head("/proc/self/cgroup")).access not in (
         "shell",

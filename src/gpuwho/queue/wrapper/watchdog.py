@@ -1,4 +1,4 @@
-"""Watching a running job: its limits, and for a benchmark, its company."""
+"""Watching a running job: its limits, and for a benchmark, who shares its cards."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class Watchdog:
     def __init__(self, reader: QueueReader, job: Job, limits: Limits) -> None:
         self._reader, self._job, self._limits = reader, job, limits
         self._scope: Scope | None = None
-        self._last_work = self._last_look = 0.0
-        self.company: set[object] = set()
+        self._last_work = self._last_check = 0.0
+        self.shared_with: set[object] = set()
         self._load_sum = self._load_count = 0
         if limits.mem_bytes and reader.settings.queue_mem_max_by == "auto":
             from gpuwho.queue.wrapper.scope import enter_scope
@@ -36,12 +36,12 @@ class Watchdog:
     def mean_load(self) -> float | None:
         return self._load_sum / self._load_count if self._load_count else None
 
-    def scope_complaint(self) -> str | None:
+    def scope_stop_reason(self) -> str | None:
         if self._scope and self._scope.ran_out():
             return f"its host memory reached the limit of {format_size(self._limits.mem_bytes)}"
         return None
 
-    def complaint(self, job: Job, held_s: float, last_turn: float, lent: bool) -> str | None:
+    def stop_reason(self, job: Job, held_s: float, last_turn: float, lent: bool) -> str | None:
         """Why the job must be stopped. `last_turn` is on the monotonic clock, and is its start if it took none."""
         limits, self._job = self._limits, job
         if limits.budget_s and held_s >= 2 * limits.budget_s:
@@ -53,16 +53,16 @@ class Watchdog:
                     f"its host memory, {format_size(used_bytes)}, passed the limit of {format_size(limits.mem_bytes)}"
                 )
         if limits.vram_bytes or limits.stall_s or job.job_class == "bench":
-            return self.scope_complaint() or self._look(last_turn, lent)
-        return self.scope_complaint()
+            return self.scope_stop_reason() or self._check_cards(last_turn, lent)
+        return self.scope_stop_reason()
 
-    def _look(self, last_turn: float, lent: bool) -> str | None:
+    def _check_cards(self, last_turn: float, lent: bool) -> str | None:
         job, limits, state = self._job, self._limits, QueueState()
         self._reader.read_leases(state)
         self._reader.read_cards(state, _PATIENCE_S)
         own = [(gpu, card) for gpu, card in zip(state.gpus, state.cards, strict=True) if card.id in job.gpus]
         if not lent:
-            self._note_company(state, [gpu for gpu, _ in own])
+            self._note_sharing(state, [gpu for gpu, _ in own])
         for _, card in own:
             used_bytes = card.used_by.get(job.id, 0)
             if limits.vram_bytes and used_bytes > limits.vram_bytes:
@@ -71,20 +71,20 @@ class Watchdog:
                 )
         if limits.stall_s:
             now = time.monotonic()
-            # What cannot be seen is not held against it, and neither is time for which it was suspended.
-            suspended = self._last_look and now - self._last_look > 5
+            # Time counts as work while the job is suspended or its cards cannot be read.
+            suspended = self._last_check and now - self._last_check > 5
             if lent or suspended or len(own) < len(job.gpus) or any(self._may_be_working(gpu) for gpu, _ in own):
                 self._last_work = now
-            self._last_look = now
+            self._last_check = now
             if now - max(self._last_work, last_turn) >= limits.stall_s:
                 return f"it stalled: no GPU work and no turn for {format_span(limits.stall_s)}"
         return None
 
-    def _note_company(self, state: QueueState, gpus: list[Gpu]) -> None:
+    def _note_sharing(self, state: QueueState, gpus: list[Gpu]) -> None:
         jobs = [job for job in state.holders + state.waiters if set(job.gpus) & set(self._job.gpus)]
-        self.company.update(job.id for job in jobs if job.id != self._job.id and job.state == "held")
+        self.shared_with.update(job.id for job in jobs if job.id != self._job.id and job.state == "held")
         for gpu in gpus:
-            self.company.update(process.pid for process in gpu.procs if not self._reader.job_of(process, jobs))
+            self.shared_with.update(process.pid for process in gpu.procs if not self._reader.job_of(process, jobs))
             if gpu.util is not None:
                 self._load_sum, self._load_count = self._load_sum + gpu.util, self._load_count + 1
 

@@ -230,13 +230,13 @@ def test_a_claim_that_outlived_its_time_is_not_acted_on(server, queue):
     script = """
 import os, signal, sys
 from gpuwho.cli import main
-from gpuwho.queue import waiting
-amend = waiting.amend_lease
+from gpuwho.queue import waiter
+amend = waiter.amend_lease
 def stop_first(*arguments, **keywords):
-    waiting.amend_lease = amend
+    waiter.amend_lease = amend
     os.kill(os.getpid(), signal.SIGSTOP)
     return amend(*arguments, **keywords)
-waiting.amend_lease, sys.argv[1:] = stop_first, ["run", "--", "echo", "ran"]
+waiter.amend_lease, sys.argv[1:] = stop_first, ["run", "--", "echo", "ran"]
 main()
 """
     late = server.spawn(sys.executable, "-c", script, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)

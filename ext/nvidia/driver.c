@@ -9,6 +9,7 @@
 static struct driver calls;
 static bool loaded;
 static atomic_bool initialised, restart_due;
+static atomic_int session_number;
 
 /* Each borrower is a reader. Shutting down needs the write lock, and never waits for it: a borrower may hang. */
 static pthread_rwlock_t borrowed = PTHREAD_RWLOCK_INITIALIZER;
@@ -132,6 +133,7 @@ int driver_enter(const struct driver **driver, char detail[DRIVER_DETAIL_SIZE])
     int code = loaded ? NVML_SUCCESS : load(detail);
     if (code == NVML_SUCCESS && !initialised) {
         code = calls.init();
+        session_number++;
         initialised = code == NVML_SUCCESS;
     }
     if (code != NVML_SUCCESS)
@@ -153,14 +155,14 @@ bool driver_started(void)
     return initialised && !restart_due;
 }
 
-bool driver_borrow(void)
+int driver_borrow(void)
 {
     if (pthread_rwlock_tryrdlock(&borrowed) != 0)
-        return false;
+        return 0;
     if (initialised)
-        return true;
+        return session_number;
     driver_give_back();
-    return false;
+    return 0;
 }
 
 void driver_give_back(void)

@@ -47,8 +47,9 @@ void driver_leave(bool restart);
 /* Whether a session is open and is not due to end. */
 bool driver_started(void);
 
-/* For callers of NVIDIA's own binding: the session stays open until this thread gives it back. False: there is none. */
-bool driver_borrow(void);
+/* For callers of NVIDIA's own binding: the session stays open until this thread gives it back.
+ * Returns the session's number, or 0 if there is none. */
+int driver_borrow(void);
 void driver_give_back(void);
 
 #endif

@@ -7,7 +7,7 @@ cdef extern from "pythread.h" nogil:
 cdef extern from "nvidia/driver.h" nogil:
     int NVML_ERROR_NOT_SUPPORTED
     cpdef bint driver_started()
-    cpdef bint driver_borrow()
+    cpdef int driver_borrow()
     cpdef void driver_give_back()
 
 cdef extern from "nvidia/survey.h" nogil:

@@ -5,6 +5,7 @@ import pwd
 import subprocess
 
 import pynvml
+import pytest
 
 from tests.support.server import MIB, finish
 
@@ -67,3 +68,12 @@ os.wait()
 print(gpuwho.snapshot().gpus[0].procs[0].pid)
 """)
     assert out.split() == [str(job.pid)] * 2
+
+
+def test_only_a_superchip_is_taken_for_a_numa_node(cuda_job):
+    pynvml.nvmlInit()
+    handle = pynvml.nvmlDeviceGetHandleByIndex(0)
+    if not any(model in pynvml.nvmlDeviceGetName(handle) for model in ("GH200", "GB200", "GB300")):
+        with pytest.raises(pynvml.NVMLError):
+            pynvml.nvmlDeviceGetNumaNodeId(handle)
+    pynvml.nvmlShutdown()

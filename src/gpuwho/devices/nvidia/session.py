@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import pynvml
@@ -34,15 +35,15 @@ os.register_at_fork(before=_before_fork, after_in_parent=_fork_gate.release, aft
 
 
 @contextmanager
-def borrowed() -> Iterator[None]:
+def borrowed() -> Iterator[int]:
     with _fork_gate:
-        if not _native.driver_borrow():
+        if not (session := _native.driver_borrow()):
             raise pynvml.NVMLError(pynvml.NVML_ERROR_UNINITIALIZED)
         _borrowers.append(None)
     try:
         # Not nvmlInit(): a second session would keep the extension from starting a reloaded driver afresh.
         pynvml.nvmlLib = pynvml.nvmlLib or ctypes.CDLL("libnvidia-ml.so.1")
-        yield
+        yield session
     finally:
         _native.driver_give_back()
         _borrowers.pop()
@@ -61,15 +62,20 @@ def within(timeout_s: float, function: Callable[[], Result]) -> Result:
     return results[0]
 
 
+@lru_cache
+def _handle(device: Device, session: int) -> Any:
+    """By index, and then checked: a lookup by UUID can fail while any other GPU is lost. It lasts for one session."""
+    handle = pynvml.nvmlDeviceGetHandleByIndex(device.index)
+    if device.id and pynvml.nvmlDeviceGetUUID(handle) != device.id:
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_GPU_IS_LOST)
+    return handle
+
+
 def ask(device: Device, function: Callable[..., Any], *arguments: object) -> tuple[Any, int]:
     """The result of a call on this GPU and 0, or None and the driver's code."""
     try:
-        with borrowed():
-            # Looking a handle up by UUID can fail while any other GPU is lost, so go by index and check.
-            handle = pynvml.nvmlDeviceGetHandleByIndex(device.index)
-            if device.id and pynvml.nvmlDeviceGetUUID(handle) != device.id:
-                return None, pynvml.NVML_ERROR_GPU_IS_LOST
-            return function(handle, *arguments), 0
+        with borrowed() as session:
+            return function(_handle(device, session), *arguments), 0
     except pynvml.NVMLError as error:
         return None, error.value
 

@@ -122,14 +122,9 @@ def _collector(state_dir: str) -> Finding:
         return Finding("collector", FAILURE, f"{error.filename}: {error.strerror}", "let users read it and its folder")
     except GpuwhoError as error:
         return Finding("collector", FAILURE, str(error), "see `journalctl -u gpuwho`; a tick rebuilds a corrupt state")
-    if (
-        checkpoint
-        and "" in checkpoint.blind
-        and time.time() - os.stat(f"{state_dir}/{STATE_NAME}").st_mtime < checkpoint.allowance_s
-    ):
-        return Finding(
-            "collector", FAILURE, f"it cannot see the GPUs: {checkpoint.blind[''].reason}", "mend that first"
-        )
+    blind = checkpoint and checkpoint.blind.get("")
+    if checkpoint and blind and time.time() - os.stat(f"{state_dir}/{STATE_NAME}").st_mtime < checkpoint.allowance_s:
+        return Finding("collector", FAILURE, f"it cannot see the GPUs: {blind.reason}", "mend that first")
     if not (checkpoint and checkpoint.observed_until):
         return Finding("collector", FAILURE, f"it has never ticked in {state_dir}", start)
     age_s = time.time() - checkpoint.observed_until

@@ -1,7 +1,5 @@
 """The public functions: they check their arguments, and apply the same rules and settings as the command line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from gpuwho.devices import ask_ahead

@@ -1,16 +1,11 @@
 """When each user, and each of their labels, was last granted a lane."""
 
-from __future__ import annotations
-
 import posix
 
 from gpuwho import files, kvlines
 from gpuwho.live.runtime.leases import FILE_LIMIT
 from gpuwho.live.runtime.shared_folders import QUEUE, names_in, read_authored
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho.queue.policy import Served
+from gpuwho.queue.policy import Served
 
 SERVED_PREFIX = "served-"
 _LABELS_REMEMBERED = 40

@@ -6,14 +6,12 @@ import posix
 import time
 
 from gpuwho import files, kvlines
-from gpuwho.live.runtime.leases import LABEL_LIMIT
+from gpuwho.live.runtime.leases import LABEL_LIMIT, Job
 from gpuwho.live.runtime.shared_folders import SPOOL, names_in
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-
-    from gpuwho.live.runtime.leases import Job
 
 _PREFIX = "queue-"
 _BLOCK_SIZE = 1 << 16

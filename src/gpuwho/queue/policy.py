@@ -10,9 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    # When each user (label None) and each of their labels was last granted a lane.
-    Served = dict[tuple[int, str | None], float]
-
+# When each user (label None) and each of their labels was last granted a lane.
+Served = dict[tuple[int, str | None], float]
 # A label that was never served counts as served a day ago. Otherwise a stream of new labels could starve an old one.
 _LONGEST_MEMORY_S = 86400.0
 
@@ -111,18 +110,16 @@ class _Room:
         return not job.vram or self._promised_bytes(job) <= spare_bytes
 
 
+def _outsiders(cards: list[DeviceLanes]) -> list[str]:
+    return [f"GPU {c.device.index} is held from outside the queue by {c.outsider}" for c in cards if c.outsider]
+
+
 def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_Room]) -> str:
     count = int(job.count)
-    outside = [room.card for room in suitable if room.card.outsider]
-    held_outside = [f"GPU {card.device.index} is held from outside the queue by {card.outsider}" for card in outside]
     if len(usable) < count:
         unusable = [room.card for room in suitable if room not in usable]
-        for card, why in zip(outside, held_outside, strict=True):
-            if card in unusable:
-                return why
-        for card in unusable:
-            return f"GPU {card.device.index} is unknown: {card.trouble}"
-        return "the GPUs that it needs are unknown: the driver does not list them"
+        unknown = [f"GPU {card.device.index} is unknown: {card.trouble}" for card in unusable]
+        return [*_outsiders(unusable), *unknown, "the GPUs that it needs are unknown: the driver does not list them"][0]
     with_lane = [room for room in usable if room.has_lane()]
     had_lane = sum(room.has_lane() or room.newly_granted > 0 for room in usable)
     if len(ready) >= count or had_lane >= count > len(with_lane):
@@ -135,7 +132,7 @@ def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_
         return f"not enough memory: it needs {format_size(job.vram)}, and {gpu} has {spare} to spare"
     if with_lane:
         return f"it needs {count} GPUs at once, and every lane is held on all but {len(with_lane)}"
-    return "; ".join(["every lane is held", *held_outside[:1]])
+    return "; ".join(["every lane is held", *_outsiders([room.card for room in suitable])[:1]])
 
 
 def _judge(job: Job, rooms: list[_Room]) -> Verdict:

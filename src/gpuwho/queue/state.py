@@ -1,23 +1,17 @@
 """Everything that the policy needs, gathered from the runtime directory and the driver."""
 
-from __future__ import annotations
-
 import posix
 import time
 
 from gpuwho import _native, places
 from gpuwho.errors import DriverError
+from gpuwho.live.model import Gpu, Process
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.leases import Job
 from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in, refuse_flood
+from gpuwho.live.snapshot import Snapshotter
 from gpuwho.queue import fairness, pause, wakeup
-from gpuwho.queue.policy import DeviceLanes, Verdict, decide, in_order
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho.live.model import Gpu, Process
-    from gpuwho.live.snapshot import Snapshotter
-    from gpuwho.queue.policy import Served
+from gpuwho.queue.policy import DeviceLanes, Served, Verdict, decide, in_order
 
 # A waiter that ignores an offer may delay the others by 3 s in all, including the poll that notices.
 OFFER_LIFE_S = 2.5

@@ -109,10 +109,8 @@ def pace_rows(lines: Lines) -> list[Row]:
     spreads: dict[str, tuple[Histogram, Histogram]] = defaultdict(lambda: (Histogram(), Histogram()))
     for line in [line for _, line in lines if line.get("ev") == "job"]:
         try:
-            label, more = (
-                line["label"][:LABEL_LIMIT],
-                [1, *(int(kvlines.number(line[k])) for k in ("turns", "reported"))],
-            )
+            label = line["label"][:LABEL_LIMIT]
+            more = [1, *(int(kvlines.number(line[key])) for key in ("turns", "reported"))]
             for histogram, key in zip(spreads[label], ("gaps_ms", "longest_ms"), strict=True):
                 histogram.add_text(line.get(key, ""))
         except (KeyError, ValueError):

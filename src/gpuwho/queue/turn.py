@@ -1,7 +1,5 @@
 """Inside a job: offering its lane to whoever should go first."""
 
-from __future__ import annotations
-
 import fcntl
 import posix
 import time

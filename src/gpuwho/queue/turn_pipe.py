@@ -1,6 +1,6 @@
 """What a running job tells its wrapper, through a FIFO: each turn, and each loan of its lane."""
 
-import posix
+import os
 import time
 
 from gpuwho.live.runtime.leases import Job
@@ -44,7 +44,7 @@ class TurnPipe:
 
     def read_messages(self) -> None:
         try:
-            *messages, self._unfinished = (self._unfinished + posix.read(self._descriptor, 1 << 20)).split(b"\n")
+            *messages, self._unfinished = (self._unfinished + os.read(self._descriptor, 1 << 20)).split(b"\n")
         except BlockingIOError:
             return
         for message in messages:

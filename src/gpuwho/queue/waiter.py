@@ -3,7 +3,7 @@
 A waiter writes a claim, then reads all the leases again. Of two that claim one lane, at least one sees the other.
 """
 
-import posix
+import os
 import time
 from collections.abc import Callable
 
@@ -27,16 +27,16 @@ _SHORTEST_PATIENCE_S = 0.5
 
 
 def write_lease(runtime_dir: str, job: Job) -> None:
-    draft = f"{runtime_dir}/{LEASES}/.{posix.urandom(6).hex()}"
+    draft = f"{runtime_dir}/{LEASES}/.{os.urandom(6).hex()}"
     files.replace(leases.lease_path(runtime_dir, job.id), kvlines.encode(job.to_fields()), draft=draft)
 
 
 def amend_lease(runtime_dir: str, job: Job, **values: object) -> Job:
-    descriptor, _ = files.open_regular(leases.lease_path(runtime_dir, job.id), posix.O_WRONLY | posix.O_APPEND)
+    descriptor, _ = files.open_regular(leases.lease_path(runtime_dir, job.id), os.O_WRONLY | os.O_APPEND)
     try:
         files.write_all(descriptor, kvlines.encode(values))
     finally:
-        posix.close(descriptor)
+        os.close(descriptor)
     return job.changed(**values)
 
 
@@ -83,12 +83,12 @@ class Waiter:
         return False
 
     def _is_poller(self) -> bool:
-        status = posix.stat(self._folder)
+        status = os.stat(self._folder)
         if status.st_mtime_ns != self._touched_ns and abs(time.time() - status.st_mtime) < _POLLER_MISSING_S:
             self._touched_ns = None
             return False
-        posix.utime(self._folder)
-        self._touched_ns = posix.stat(self._folder).st_mtime_ns
+        os.utime(self._folder)
+        self._touched_ns = os.stat(self._folder).st_mtime_ns
         return True
 
     def _patience_s(self, deadline: float) -> float:
@@ -148,7 +148,7 @@ class Waiter:
         else:
             files.remove(leases.lease_path(runtime_dir, job.id))
         # Two claimants may both have backed off. A random delay keeps them from colliding again.
-        time.sleep(posix.urandom(1)[0] / 50_000)
+        time.sleep(os.urandom(1)[0] / 50_000)
         return None
 
 

@@ -44,9 +44,7 @@ class Spread:
             figures = min(self.low, *lows), max(self.high, *highs), sum(map(mul, means, weights), 0.0)
         except TypeError:
             rows = zip(lows, means, highs, weights, strict=True)
-            if known := [
-                row for row in rows if type(row[0]) in _NUMBERS and {type(row[1]), type(row[2])} <= {*_NUMBERS}
-            ]:
+            if known := [row for row in rows if {*map(type, row[:3])} <= {*_NUMBERS}]:
                 self.add(*zip(*known, strict=True))
             self.reason = next((mean for mean in means if type(mean) is str and mean != NOT_SAMPLED), self.reason)
             return
@@ -59,9 +57,8 @@ class Spread:
         self.reason = self.reason if other.reason == NOT_SAMPLED else other.reason
 
     def figures(self) -> Line | None:
-        return (
-            {"min": self.low, "mean": round(self.weighted / self.weight, 1), "max": self.high} if self.weight else None
-        )
+        mean = round(self.weighted / (self.weight or 1), 1)
+        return {"min": self.low, "mean": mean, "max": self.high} if self.weight else None
 
 
 class Fold:

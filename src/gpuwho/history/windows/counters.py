@@ -30,10 +30,8 @@ class _Counter:
         self.jumped = False
 
     def add(self, moments: Sequence[float], values: Sequence[Any], is_first: bool) -> None:
-        self._ends_read = [
-            type(values[0]) in _NUMBERS if is_first else self._ends_read[0],
-            type(values[-1]) in _NUMBERS,
-        ]
+        first_read = type(values[0]) in _NUMBERS if is_first else self._ends_read[0]
+        self._ends_read = [first_read, type(values[-1]) in _NUMBERS]
         try:
             rose_steadily = type(values[0]) is int and list(values) == sorted(values)
         except TypeError:

@@ -39,25 +39,17 @@ def health(fold: Fold, figures: Line) -> Line:
     if interruption := fold.counters.interruption:
         found.append((None, "warning", f"{interruption}, so counted figures are partial"))
     was_checked = figures["xids"] is not None or any(figures[key] is not None for key in _ERRORS)
-    return {
-        "verdict": max(
-            [level for _, level, _ in found] or ["healthy" if was_checked else "unknown"], key=VERDICTS.index
-        ),
-        "incidents": [
-            {"t": t and int(t), "gpu": fold.card.index, "level": level, "text": text} for t, level, text in found
-        ],
-    }
+    levels = [level for _, level, _ in found] or ["healthy" if was_checked else "unknown"]
+    incidents = [{"t": t and int(t), "gpu": fold.card.index, "level": level, "text": text} for t, level, text in found]
+    return {"verdict": max(levels, key=VERDICTS.index), "incidents": incidents}
 
 
 def notes(fold: Fold, figures: Line) -> list[str]:
     card, said = f"GPU {figures['index']}", []
     run_s, overrun_s = fold.end - fold.begin, fold.incidents_until - fold.end
-    if (
-        figures["samples"] >= _IDLE_FROM_SAMPLES
-        and figures["sm_util"]
-        and figures["sm_util"]["mean"] < _IDLE_BELOW_PERCENT
-    ):
-        said.append(f"{card} sat idle: its mean utilization was {figures['sm_util']['mean']:g}%")
+    util = figures["sm_util"]
+    if figures["samples"] >= _IDLE_FROM_SAMPLES and util and util["mean"] < _IDLE_BELOW_PERCENT:
+        said.append(f"{card} sat idle: its mean utilization was {util['mean']:g}%")
     # A card with little to do lowers its clocks, which holds nobody up.
     causes = [
         f"{SLOWDOWN_WORDS[reason]} for {format_span(seconds)}"

@@ -1,33 +1,26 @@
 """The wrapper: queue, start the command in the foreground, watch it, and hand its lanes on."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
-import posix
+import os
+import signal
 import time
+from collections.abc import Callable
 
 from gpuwho import _native, files, kvlines, places
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.leases import Job
 from gpuwho.live.runtime.shared_folders import QUEUE
+from gpuwho.procs import tree
 from gpuwho.queue import job_log
 from gpuwho.queue.fairness import note_served
 from gpuwho.queue.state import QueueReader, remove_files
 from gpuwho.queue.turn_pipe import TurnPipe
 from gpuwho.queue.waiter import Waiter, amend_lease, ring_successors
 from gpuwho.queue.wakeup import Wakeup
+from gpuwho.queue.wrapper.watchdog import Limits, Watchdog
 from gpuwho.units import format_span
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-    from collections.abc import Callable
-
-    from gpuwho.live.runtime.leases import Job
-    from gpuwho.queue.wrapper.watchdog import Watchdog
-else:
-    import _signal as signal  # `signal` adds only enums, and takes milliseconds to import
 
 STOPPED, OWN_ERROR, NOT_EXECUTABLE, NOT_FOUND = 124, 125, 126, 127
 CANCEL_SIGNAL = signal.SIGRTMIN + 1
@@ -37,13 +30,6 @@ _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _SAMPLE_EVERY_S = 0.2
 _REAPING_PATIENCE_S = 3.0
 _TICKET_DESCRIPTOR = 20
-
-
-class Limits:
-    """0 is no limit."""
-
-    budget_s = stall_s = 0.0
-    mem_bytes = vram_bytes = 0
 
 
 class _Signalled(BaseException):
@@ -56,7 +42,7 @@ def _raise_signalled(number: int, _: object) -> None:
 
 def _callers_environment() -> dict[bytes, bytes]:
     """Python sets LC_CTYPE for itself in the C locale, which the command would not have had."""
-    environment = dict(posix.environ)
+    environment = dict(os.environb)
     if b"LC_CTYPE" in environment:
         with open("/proc/self/environ", "rb") as file:
             original = dict([entry.partition(b"=")[::2] for entry in file.read().split(b"\0")])
@@ -126,9 +112,9 @@ class Run:
 
     def die_if_interrupted(self) -> None:
         """A shell leaves its loop on Ctrl+C only if the command died of it; it reports that as 130 too."""
-        if self.fatal_signal == signal.SIGINT and posix.getsid(0) != posix.getpid():
+        if self.fatal_signal == signal.SIGINT and os.getsid(0) != os.getpid():
             try:
-                posix.close(posix.open("/dev/tty", posix.O_RDONLY))
+                os.close(os.open("/dev/tty", os.O_RDONLY))
             except OSError:
                 return
             signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -138,8 +124,6 @@ class Run:
     def _queue(self, timeout_s: float | None) -> bool:
         job, limits = self._job, self._limits
         if vars(limits) or job.job_class == "bench":
-            from gpuwho.queue.wrapper.watchdog import Watchdog
-
             self._watchdog = Watchdog(self._reader, job, limits)
         self._turn_pipe, self._environment = TurnPipe(self._runtime_dir, job.id), _callers_environment()
         wakeup = Wakeup(self._runtime_dir, job.id)
@@ -159,32 +143,30 @@ class Run:
     def _write_ticket(self) -> None:
         # Locked before anyone can see it. The command inherits the lock, which then outlives a killed wrapper.
         draft = f"{self._runtime_dir}/{QUEUE}/.{self._job.id}"
-        descriptor = posix.open(draft, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, 0o600)
+        descriptor = os.open(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             if not _native.take_life_lock(descriptor):
                 raise GpuwhoError(f"{self._runtime_dir} is on a file system without locks")
             files.write_all(descriptor, kvlines.encode(self._job.to_fields()))
-            posix.fchmod(descriptor, 0o644)
-            posix.rename(draft, leases.ticket_path(self._runtime_dir, self._job.id))
+            os.fchmod(descriptor, 0o644)
+            os.rename(draft, leases.ticket_path(self._runtime_dir, self._job.id))
         except BaseException:
             files.remove(draft)
             raise
         # Out of the way of the standard streams, and of the numbers that shell scripts use.
         fcntl.fcntl(descriptor, fcntl.F_DUPFD, _TICKET_DESCRIPTOR)
-        posix.close(descriptor)
+        os.close(descriptor)
 
     def _spawn(self, command: list[str]) -> int:
         ticket_path = leases.ticket_path(self._runtime_dir, self._job.id)
         variables = self._variables | {
-            "GPUWHO_TICKET": ticket_path if ticket_path[0] == "/" else f"{posix.getcwd()}/{ticket_path}"
+            "GPUWHO_TICKET": ticket_path if ticket_path[0] == "/" else f"{os.getcwd()}/{ticket_path}"
         }
         environment = self._environment | {name.encode(): places.encoded(value) for name, value in variables.items()}
         # Python ignores these two for itself.
         restored = (signal.SIGPIPE, signal.SIGXFSZ)
         try:
-            return posix.posix_spawnp(
-                command[0], command, environment, setsigmask=self._callers_mask, setsigdef=restored
-            )
+            return os.posix_spawnp(command[0], command, environment, setsigmask=self._callers_mask, setsigdef=restored)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
@@ -244,15 +226,13 @@ class Run:
             pass  # a job is never stopped because its state cannot be read
 
     def _stop(self) -> int:
-        from gpuwho.procs import tree
-
         try:
             # The lane stays ours until all of the job is gone, not just its first process.
             amend_lease(self._runtime_dir, self._job, job_pid=self._job.pid, job_ticks=self._job.ticks)
         except OSError:
             pass
         self._say(f"stopping job {self._job.id}: {self._stop_reason}")
-        tree.stop_all(lambda: tree.descendants(posix.getpid()), self._reader.settings.queue_grace_s)
+        tree.stop_all(lambda: tree.descendants(os.getpid()), self._reader.settings.queue_grace_s)
         _reap_all()
         return STOPPED
 
@@ -291,7 +271,7 @@ def describe_bench(run_s: float, shared_with: int, load: float | None) -> str:
 
 def _pass_on(child: int, number: int) -> None:
     try:
-        posix.kill(child, number)
+        os.kill(child, number)
     except PermissionError:
         pass  # it has become another user's, as under sudo
 
@@ -301,7 +281,7 @@ def _reap_all() -> None:
     deadline = time.monotonic() + _REAPING_PATIENCE_S
     try:
         while time.monotonic() < deadline:
-            if not posix.waitpid(-1, posix.WNOHANG)[0]:
+            if not os.waitpid(-1, os.WNOHANG)[0]:
                 _native.await_signal([signal.SIGCHLD], 0.1)
     except ChildProcessError:
         pass
@@ -310,12 +290,12 @@ def _reap_all() -> None:
 def _reap(child: int) -> int | None:
     """The command's exit code, or minus its signal, if it has ended. Orphans that we adopted are reaped on the way."""
     while True:
-        pid, status = posix.waitpid(-1, posix.WNOHANG | posix.WUNTRACED)
+        pid, status = os.waitpid(-1, os.WNOHANG | os.WUNTRACED)
         if pid == 0:
             return None
-        if pid == child and not posix.WIFSTOPPED(status):
-            return posix.waitstatus_to_exitcode(status)
-        if pid == child and (number := posix.WSTOPSIG(status)) in _SUSPENDING:
+        if pid == child and not os.WIFSTOPPED(status):
+            return os.waitstatus_to_exitcode(status)
+        if pid == child and (number := os.WSTOPSIG(status)) in _SUSPENDING:
             # The shell is waiting on us, so we stop as the command did.
             signal.raise_signal(number)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])

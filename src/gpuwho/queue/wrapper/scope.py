@@ -3,6 +3,8 @@
 import os
 import subprocess
 import time
+from collections.abc import Callable
+from functools import partial
 
 from gpuwho.procs.owners.cgroups import parse_cgroups
 from gpuwho.procs.owners.sources import read_head
@@ -14,16 +16,12 @@ def _own_cgroup() -> str:
     return "/sys/fs/cgroup" + ("\n" + read_head("/proc/self/cgroup")).partition("\n0::")[2].partition("\n")[0]
 
 
-class Scope:
-    def __init__(self, folder: str) -> None:
-        self._events = f"{folder}/memory.events"
-
-    def ran_out(self) -> bool:
-        return "\noom_kill 0" not in (events := read_head(self._events)) and "\noom_kill " in events
+def _ran_out(events_path: str) -> bool:
+    return "\noom_kill 0" not in (events := read_head(events_path)) and "\noom_kill " in events
 
 
-def enter_scope(job_id: str, limit_bytes: int) -> Scope | None:
-    """Move this process, and so the job to come, into a scope. Its counters last while this process is in it."""
+def enter_scope(job_id: str, limit_bytes: int) -> Callable[[], bool] | None:
+    """Move this process, and so the job to come, into a scope. Returns a test for whether its memory ran out."""
     # Leaving a Slurm job's or a container's cgroup would be an escape from that one's limits.
     if not os.path.isdir("/run/systemd/system") or parse_cgroups(read_head("/proc/self/cgroup")).access not in (
         "shell",
@@ -51,4 +49,4 @@ def enter_scope(job_id: str, limit_bytes: int) -> Scope | None:
         time.sleep(0.005)
     # A user's manager accepts the limit even where it has no memory controller to enforce it with.
     enforced = _own_cgroup().endswith(unit) and read_head(f"{_own_cgroup()}/memory.max").strip().isdigit()
-    return Scope(_own_cgroup()) if enforced else None
+    return partial(_ran_out, f"{_own_cgroup()}/memory.events") if enforced else None

@@ -1,43 +1,44 @@
 """Watching a running job: its limits, and for a benchmark, who shares its cards."""
 
-from __future__ import annotations
-
 import os
 import time
+from collections.abc import Callable
 
 from gpuwho.errors import DriverError
+from gpuwho.live.model import Gpu
+from gpuwho.live.runtime.leases import Job
 from gpuwho.procs import tree
 from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.units import format_size, format_span
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho.live.model import Gpu
-    from gpuwho.live.runtime.leases import Job
-    from gpuwho.queue.wrapper.run import Limits
-    from gpuwho.queue.wrapper.scope import Scope
-
 _PATIENCE_S = 1.0
+
+
+class Limits:
+    """0 is no limit."""
+
+    budget_s = stall_s = 0.0
+    mem_bytes = vram_bytes = 0
 
 
 class Watchdog:
     def __init__(self, reader: QueueReader, job: Job, limits: Limits) -> None:
         self._reader, self._job, self._limits = reader, job, limits
-        self._scope: Scope | None = None
+        self._scope_ran_out: Callable[[], bool] | None = None
         self._last_work = self._last_check = 0.0
         self.shared_with: set[object] = set()
         self._load_sum = self._load_count = 0
         if limits.mem_bytes and reader.settings.queue_mem_max_by == "auto":
             from gpuwho.queue.wrapper.scope import enter_scope
 
-            self._scope = enter_scope(job.id, limits.mem_bytes)
+            self._scope_ran_out = enter_scope(job.id, limits.mem_bytes)
 
     @property
     def mean_load(self) -> float | None:
         return self._load_sum / self._load_count if self._load_count else None
 
     def scope_stop_reason(self) -> str | None:
-        if self._scope and self._scope.ran_out():
+        if self._scope_ran_out and self._scope_ran_out():
             return f"its host memory reached the limit of {format_size(self._limits.mem_bytes)}"
         return None
 
@@ -46,7 +47,7 @@ class Watchdog:
         limits, self._job = self._limits, job
         if limits.budget_s and held_s >= 2 * limits.budget_s:
             return f"it ran for twice its budget of {format_span(limits.budget_s)}"
-        if limits.mem_bytes and not self._scope:
+        if limits.mem_bytes and not self._scope_ran_out:
             used_bytes = tree.memory_exceeds(tree.descendants(os.getpid()), limits.mem_bytes)
             if used_bytes:
                 return (

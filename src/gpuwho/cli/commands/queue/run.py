@@ -16,7 +16,8 @@ from gpuwho.procs.privacy import keeps_arguments, program_name
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.policy import impossibility
 from gpuwho.queue.state import QueueReader, QueueState
-from gpuwho.queue.wrapper.run import OWN_ERROR, STOPPED, Limits, Run
+from gpuwho.queue.wrapper.run import OWN_ERROR, STOPPED, Run
+from gpuwho.queue.wrapper.watchdog import Limits
 from gpuwho.settings import Settings
 
 

@@ -6,7 +6,7 @@ cdef extern from "pythread.h" nogil:
 
 cdef extern from "nvidia/driver.h" nogil:
     int NVML_ERROR_NOT_SUPPORTED
-    cpdef bint driver_started()
+    bint c_driver_started "driver_started"()
     cpdef int driver_borrow()
     cpdef void driver_give_back()
 
@@ -171,6 +171,10 @@ def ask_ahead():
         if worker_submit(driver_worker) == 0:
             asked_ahead_by = PyThread_get_thread_ident()
     PyThread_release_lock(lock)
+
+
+def driver_started():
+    return c_driver_started()
 
 
 def read_nvidia(double timeout_s, bint always_read_mps, new_device, describe_code):

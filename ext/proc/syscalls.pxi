@@ -1,16 +1,29 @@
 # Calls of libc and the kernel that Python lacks, or gets wrong.
 
 cdef extern from "proc/syscalls.h" nogil:
-    cpdef bint take_life_lock(int descriptor)
-    cpdef bint life_lock_is_held(int descriptor)
+    bint c_take_life_lock "take_life_lock"(int descriptor)
+    bint c_life_lock_is_held "life_lock_is_held"(int descriptor)
     cpdef int unread_bytes(int descriptor)
-    cpdef bint adopt_orphans()
+    bint c_adopt_orphans "adopt_orphans"()
 
 cdef extern from "<fnmatch.h>" nogil:
     int c_fnmatch "fnmatch"(const char *pattern, const char *text, int flags)
 
 cdef extern from "<signal.h>" nogil:
     int sigtimedwait(const sigset_t *, siginfo_t *, const timespec *)
+
+
+# Not cpdef, which would call a function that returns C's bool through a pointer to one that returns int.
+def take_life_lock(int descriptor):
+    return c_take_life_lock(descriptor)
+
+
+def life_lock_is_held(int descriptor):
+    return c_life_lock_is_held(descriptor)
+
+
+def adopt_orphans():
+    return c_adopt_orphans()
 
 
 def fnmatch(bytes pattern not None, bytes text not None):

@@ -41,7 +41,7 @@ class BareVenv:
         self.python, self.gpuwho = str(folder / "bin/python"), str(folder / "bin/gpuwho")
         self._site = next(folder.glob("lib/python*/site-packages"))
         self.link("gpuwho", "orjson", "pynvml", "tomli", "psutil", "gpustat", "nvitop", "blessed", "wcwidth", "jinxed")
-        self.link("chartkick", "jinja2", "markupsafe", "prometheus_client", "pymysql", "waitress")
+        self.link("msgspec", "chartkick", "jinja2", "markupsafe", "prometheus_client", "pymysql", "waitress")
         subprocess.run([self.python, "-m", "compileall", "-q", "-l", self._site], check=True)
         shutil.copy(GPUWHO, self.gpuwho)
         script = Path(shutil.copy(f"{GPUWHO}-python", folder / "bin"))

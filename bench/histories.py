@@ -7,11 +7,11 @@ import uuid
 import orjson
 
 from gpuwho.devices import Device
-from gpuwho.history.collect import meter
 from gpuwho.history.collect.events import end_event, start_event
 from gpuwho.history.store import gauge_files
-from gpuwho.history.store.checkpoint import Checkpoint, Minute, Stay, Who
+from gpuwho.history.store.checkpoint import Checkpoint, OpenStay
 from gpuwho.history.store.months import EVENTS, USAGE, file_name
+from gpuwho.history.store.records import Who
 from gpuwho.history.store.writer import Store
 from gpuwho.history.windows.window_files import Mark, Marks, Window
 from gpuwho.live.runtime.shared_folders import create_spool
@@ -21,6 +21,7 @@ from tests.support.server import MIB
 MONTH_S = 30.4 * 86_400
 BOOT = "3c8b90a5-1f0c-4dea-9d19-14467be9ea76"
 UUIDS = [f"GPU-{uuid.UUID(int=random.Random(gpu).getrandbits(128))}" for gpu in range(8)]
+COLUMNS = "id", "first_s", "held_s", "mean_mib", "peak_mib", "idle_s"
 OLD_KEYS = {"v", "ev", "t", "gpu", "pid", "pst", "uid", "user", "cmd", "end", "dur_s", "avg_util", "max_mem_mb", "src"}
 
 
@@ -46,7 +47,9 @@ class _Files:
 def _stay(luck, gpu, begin):
     user = f"user{luck.randrange(30)}"
     who = Who(1001, user, f"python train.py --seed {luck.randrange(1000)}", user, False, "uid 1001", "shell")
-    stay = Stay(gpu, luck.randrange(1000, 4_000_000), begin - 9, begin, who, "", UUIDS[gpu], BOOT, 12_345_678, 1.7e9)
+    stay = OpenStay(
+        gpu, luck.randrange(1000, 4_000_000), begin - 9, begin, who, "", UUIDS[gpu], BOOT, 12_345_678, 1.7e9
+    )
     stay.sampled, stay.sampled_s, stay.util_seconds = True, 1, luck.randrange(101)
     stay.peak_bytes = luck.randrange(500, 70_000) * MIB
     return stay
@@ -88,7 +91,7 @@ def write_busy_server(state_dir, span_s, now, each=1, gauged=(0, 0)):
     Over the span `gauged` there are gauges too, and a job window named `week`.
     """
     luck, files = random.Random(1), _Files(state_dir)
-    blank, running = meter.minute_line(Minute(0, 60, 1.7e9), BOOT), {}
+    blank, running = {"v": 1, "ev": "minute", "t": 0, "from": 0, "to": 60, "boot": BOOT, "booted": 1.7e9}, {}
     totals = [[luck.randrange(10**12), 0, 0, 0, luck.randrange(10**8), 0, 0, 0, 0, 0] for _ in range(8)]
     first_totals = [list(row) for row in totals]
     minutes = range(int((now - span_s) // 60 * 60), int(now // 60 * 60), 60)
@@ -108,7 +111,7 @@ def write_busy_server(state_dir, span_s, now, each=1, gauged=(0, 0)):
             if luck.random() < 1 / 240 or moment == minutes[-1]:
                 stay.seen = moment + 60
                 files.write(EVENTS, end_event(running.pop(slot), stay.seen))
-        files.write(USAGE, blank | {"t": moment} | meter.as_columns(uses))
+        files.write(USAGE, blank | {"t": moment} | dict(zip(COLUMNS, zip(*uses, strict=True), strict=True)))
         if rows:
             head = {"v": 1, "ev": "gauges", "t": moment + 0.123, "interval_s": 5, "boot": BOOT, "booted": 1.7e9}
             files.write(gauge_files.FOLDER, head | {"driver": "4242", "rows": rows, "incidents": []})

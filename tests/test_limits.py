@@ -30,7 +30,10 @@ def test_a_huge_file_that_people_edit(server, which):
 
 
 def test_a_token_file_without_an_end(server):
-    assert "1 MiB" in server.error("serve", "--token-file", "/dev/zero", preexec_fn=capped)
+    assert "not a file" in server.error("serve", "--token-file", "/dev/zero", preexec_fn=capped)
+    with open("/dev/zero") as zeros:
+        endless = server.spawn("cat", stdin=zeros, stdout=-1).stdout
+    assert "1 MiB" in server.error("serve", "--token-file", "/dev/stdin", stdin=endless, preexec_fn=capped)
 
 
 @pytest.mark.parametrize("name", ["state.json", "server.json"])

@@ -5,8 +5,9 @@ from datetime import date
 import pytest
 
 from bench import histories, measuring
+from gpuwho.devices import Device
 from gpuwho.history.query import periods
-from gpuwho.history.store.server_file import Device, Server, save_server
+from gpuwho.history.store.server_file import Server, save_server
 from tests.support.programs import Serving
 
 QUARTER_S = 92 * 86_400
@@ -15,7 +16,9 @@ QUARTER_S = 92 * 86_400
 def busy_server(state_dir, span_s, number=0):
     histories.write_busy_server(state_dir, span_s, time.time())
     devices = [Device(uuid, gpu, "NVIDIA H100 80GB HBM3") for gpu, uuid in enumerate(histories.UUIDS)]
-    save_server(str(state_dir), Server(f"{number:032}", f"node{number}", gpus=devices))
+    save_server(
+        str(state_dir), Server(f"{number:032}", f"node{number}", devices={device.id: device for device in devices})
+    )
 
 
 @pytest.fixture(autouse=True)

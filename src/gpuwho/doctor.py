@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuwho import places, textfile
 from gpuwho.errors import GpuwhoError
-from gpuwho.history.store.checkpoint import STATE_NAME, load_checkpoint
+from gpuwho.history.store.checkpoint import STATE_NAME, WHOLE_SERVER, load_checkpoint
 from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK
 from gpuwho.history.store.months import list_files, log_size, oversize_warning
 from gpuwho.live.ignore_rules import IgnoreRules, load_rules
@@ -122,7 +122,7 @@ def _collector(state_dir: str) -> Finding:
         return Finding("collector", FAILURE, f"{error.filename}: {error.strerror}", "let users read it and its folder")
     except GpuwhoError as error:
         return Finding("collector", FAILURE, str(error), "see `journalctl -u gpuwho`; a tick rebuilds a corrupt state")
-    blind = checkpoint and checkpoint.blind.get("")
+    blind = checkpoint and checkpoint.gaps.get(WHOLE_SERVER)
     if checkpoint and blind and time.time() - os.stat(f"{state_dir}/{STATE_NAME}").st_mtime < checkpoint.allowance_s:
         return Finding("collector", FAILURE, f"it cannot see the GPUs: {blind.reason}", "mend that first")
     if not (checkpoint and checkpoint.observed_until):

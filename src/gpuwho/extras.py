@@ -1,14 +1,9 @@
-"""The optional extras (`db`, `web`): telling when one is needed, and the error when it is not installed."""
+"""The optional extras (`db`, `web`): the error when one is not installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuwho.errors import GpuwhoError
-
-
-def is_url(source: str) -> bool:
-    """Whether this source is a database, and not a state directory."""
-    return "://" in source
 
 
 @contextmanager

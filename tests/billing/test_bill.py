@@ -75,10 +75,12 @@ def test_what_cannot_be_priced_is_stated(server):
     lab.run(HOUR, [use(1, "maybe", guess=True)])
     found = bill(server, "--until", f"@{int(lab.now)}")
     assert table(found, "user", "hours", "gib_hours", "charge") == [
-        *[("maybe", 2, 20, 0.8), ("old", 3, None, None), ("unified", 1, None, None)]
+        *[("maybe", 3, 20, 0.8), ("old", 3, None, None), ("unified", 1, None, None)]
     ]
     gap, unmetered, guessed = found["notes"]
-    assert ("60m went unobserved" in gap, "(old 3, unified 1)" in unmetered, "(maybe 2)" in guessed) == (True,) * 3
+    assert ("60m went unobserved" in gap, "(old 3, maybe 1, unified 1)" in unmetered, "(maybe 2)" in guessed) == (
+        True,
+    ) * 3
     assert "maybe?" in server.output("report", "--bill", "--all")
     assert "old,atlas,unknown,3,,,,\n" in server.output("report", "--bill", "--all", "--csv")
 
@@ -95,7 +97,9 @@ def test_lost_usage_records_are_stated(server, damage):
         path.write_text("".join(lines[:30] + lines[90:] * (damage == "holed")))
     found = bill(server, *window)
     (gap,) = found["gaps"]
-    assert (found["total"]["hours"] + (gap["to"] - gap["from"]) / HOUR, "missing" in found["notes"][0]) == (3, True)
+    assert table(found, "hours", "unmetered_hours") == [(3, (gap["to"] - gap["from"]) / HOUR)]
+    assert "missing" in found["notes"][0]
+    assert server.json("report", *window)["gaps"] == [{key: gap[key] for key in gap if key != "server"}]
 
 
 def test_a_source_without_history_and_a_card_without_a_model_are_stated(server):

@@ -9,7 +9,7 @@ import pytest
 from tests.support import logs
 from tests.support.conditions import eventually
 from tests.support.labs import HOSTILE, NOON, Lab, sources, use
-from tests.support.programs import PASSWORD, free_port, program, running_mariadb
+from tests.support.programs import PASSWORD, free_port, program, running_database
 from tests.support.server import GIB, finish
 
 
@@ -90,7 +90,7 @@ def test_a_push_that_is_cut_off_loses_nothing(server, mariadb, database_url, how
     mariadb.ask(insert, "2026-09-25 11:00")
     pushing = server.start("push", "--db", database_url)
     waiting = """SELECT id FROM information_schema.processlist
-        WHERE user = 'lab' AND info LIKE 'DELETE FROM gpu_user_hours%2026-10-01%'"""
+        WHERE user = 'lab' AND info LIKE 'DELETE FROM gpu_user_hours%>= ''2026-09-25%'"""
     ((connection,),) = eventually(lambda: mariadb.ask(waiting))
     if how == "killed":
         pushing.kill()
@@ -99,7 +99,9 @@ def test_a_push_that_is_cut_off_loses_nothing(server, mariadb, database_url, how
     result = finish(pushing)
     mariadb.ask("ROLLBACK")
     assert how == "killed" or (result.returncode, result.stderr.count("\n")) == (1, 1)
-    assert 0 < push(server, database_url) < 3 * 1440 * 2
+    assert "incomplete" in " ".join(server.json("report", "--bill", "--all", "--source", database_url)["notes"])
+    assert 0 < push(server, database_url) < 3 * 1440
+    assert "incomplete" not in server.output("report", "--bill", "--all", "--source", database_url)
     assert rows(server, database_url) == rows(server, server.state_dir)
 
 
@@ -119,7 +121,7 @@ def test_neither_a_prune_nor_an_old_copy_takes_anything_from_the_database(server
     whole = rows(server, lab.path)
     assert server.output("push", "-v", "--db", database_url, "--state-dir", server.folder / "copy") == "sent 0 rows\n"
     server.output("prune", "--older-than", "2026-10-01", "--yes")
-    assert (push(server, database_url), rows(server, lab.path)[0]["hours"]) == (0, 1)
+    assert (push(server, database_url), rows(server, lab.path)[0]["gib_hours"]) == (0, 10)
     assert rows(server, database_url) == rows(server, lab.path, database_url) == whole
     server.output("prune", "--all", "--yes")
     lab.run(3600, [use(2)])
@@ -194,7 +196,7 @@ def test_tls_and_catching_up_after_an_outage(server, tmp_path):
         subprocess.run([program("openssl"), *request.split(), *files], check=True, capture_output=True)
     server.variables["GPUWHO_DB_PASSWORD"] = PASSWORD
     lab = Lab(server.state_dir).run(60, [use(1)])
-    with running_mariadb(f"--ssl-cert={tmp_path}/ours.pem", f"--ssl-key={tmp_path}/ours.key") as database:
+    with running_database(f"--ssl-cert={tmp_path}/ours.pem", f"--ssl-key={tmp_path}/ours.key") as database:
         url = database.new_database()
         database.ask("ALTER USER lab@'127.0.0.1' REQUIRE SSL")
         assert "denied" in server.error("push", "--db", f"{url}?tls=off")

@@ -9,8 +9,7 @@ import math
 import os
 from pathlib import Path
 
-from gpuwho import kvlines
-from gpuwho.billing import sources
+from gpuwho import kvlines, sources
 from gpuwho.billing.bill import Accounts
 from gpuwho.billing.rates import Prices
 from gpuwho.cli.render import job as job_text
@@ -18,12 +17,12 @@ from gpuwho.cli.render import report as report_formats
 from gpuwho.cli.terminal import Style
 from gpuwho.devices import Device
 from gpuwho.errors import GpuwhoError
-from gpuwho.history.collect.observation import CardView, Observation
+from gpuwho.history.collect.observation import Listing, Observation
 from gpuwho.history.collect.recovery import recover
 from gpuwho.history.collect.tracker import Tick
 from gpuwho.history.query import periods
-from gpuwho.history.query.dimensions import GROUPINGS
-from gpuwho.history.query.report import Query, Stretch, build_report
+from gpuwho.history.query.dimensions import DIMENSIONS
+from gpuwho.history.query.report import build_report
 from gpuwho.history.store.checkpoint import serialise
 from gpuwho.history.times import format_moment
 from gpuwho.history.windows.summary import summarise_process, summarise_window
@@ -120,18 +119,17 @@ def logs(data, folder):
     for name, content in zip(PLACES, [*data.split(b"\f"), *[b""] * len(PLACES)], strict=False):
         put(folder / name, content)
     state_dir, style, warnings = str(folder), Style(True), []
-    for grouping in (list(GROUPINGS)[len(data) % len(GROUPINGS)], "user"):
-        query = Query(NOW - 40 * 86_400, NOW, grouping)
-        report = build_report([Stretch(state_dir, *query[:2])], query, NOW, warnings.append)
-        assert is_valid_json(report.rows)
-        assert report_formats.as_text(report, style).replace("\n", "").isprintable()
     with sources.opened([state_dir], NOW, warnings.append) as servers:
+        for by in (list(DIMENSIONS)[len(data) % len(DIMENSIONS)], "user"):
+            report = build_report(servers, NOW - 40 * 86_400, NOW, NOW, by)
+            assert is_valid_json(report.rows)
+            assert report_formats.as_text(report, style).replace("\n", "").isprintable()
         bill = Accounts(servers, (0, int(NOW)), Prices(Settings())).bill(0, int(NOW))
     billed = bill.to_document()
     assert is_valid_json(billed)
     checkpoint = recover(state_dir, warnings.append)
     recovered = json.loads(serialise(checkpoint))
-    Tick(checkpoint, Observation(NOW, "boot", 5.0, 150.0, True, [CardView(0, "GPU-0"), CardView(1, "GPU-1")]))
+    Tick(checkpoint, Observation(NOW, "boot", 5.0, 150.0, True, [Listing(Device(f"GPU-{n}", n)) for n in (0, 1)]))
     serialise(checkpoint)
     found = or_refused(summarise_process, state_dir, 29_533, [], present, warnings.append)
     assert is_valid_json(found)

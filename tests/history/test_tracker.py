@@ -1,6 +1,7 @@
 import pytest
 
 from gpuwho.history.collect.observation import AccountingRecord
+from gpuwho.history.query.gaps import unobserved_s
 from tests.support import logs
 from tests.support.logs import T0
 from tests.support.server import GIB
@@ -92,7 +93,7 @@ def test_no_job_ends_and_no_memory_is_invented_while_it_cannot_be_seen(machine, 
         machine.tick(card(sighting(7, mem_gib=60)))
     for _ in range(8):
         assert machine.tick(*cards, **keywords) == []
-    assert machine.report(until=machine.now).unobserved_s == 480
+    assert unobserved_s(machine.report(until=machine.now).gaps) == 480
     for _ in range(2):
         assert machine.tick(card(sighting(7, mem_gib=60))) == []
     report = machine.report(until=machine.now)
@@ -103,7 +104,7 @@ def test_no_job_ends_and_no_memory_is_invented_while_it_cannot_be_seen(machine, 
 def test_a_collector_that_was_not_running_leaves_a_gap(machine):
     machine.tick(card(sighting(7)))
     machine.now += 3600
-    assert (machine.row()["gpu_hours"], machine.report().unobserved_s) == (0, 3600)
+    assert (machine.row()["gpu_hours"], unobserved_s(machine.report().gaps)) == (0, 3600)
     machine.tick(card(sighting(7)), after_s=0)
     assert [machine.row()[key] for key in ("gpu_hours", "gib_hours")] == [1, None]
 

@@ -22,7 +22,7 @@ from tests.release import machine as made_up
 from tests.release.machine import LAST_TICK, MIDNIGHT, SAMPLES, Machine, build_library, real_boot_id
 from tests.release.questions import DATABASE_TOPICS, TOPICS, Database
 from tests.support.conditions import eventually
-from tests.support.programs import PASSWORD, running_mariadb
+from tests.support.programs import PASSWORD, running_database
 from tests.support.queueing import Queue
 from tests.support.server import Server
 
@@ -274,7 +274,7 @@ def main():
     if samples.exists() != only_answers:
         parser.error(f"{samples} {'does not exist' if only_answers else 'exists already'}")
     os.umask(0o022)
-    with tempfile.TemporaryDirectory() as folder, running_mariadb() as mariadb:
+    with tempfile.TemporaryDirectory() as folder, running_database() as mariadb:
         library = build_library(Path(folder))
         if not only_answers:
             histories = {

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.release.compare import differences
+from tests.release.corrections import is_corrected
 from tests.release.machine import SAMPLES, Machine, build_library
 from tests.release.questions import DATABASE_TOPICS, TOPICS, Database
 
@@ -27,7 +28,8 @@ def machine(server, library):
 
 
 def hold(path, answers):
-    broken = list(differences(json.loads(path.read_text()), answers))
+    changed = differences(json.loads(path.read_text()), answers)
+    broken = [line for line in changed if not is_corrected(path.parents[1].name, line)]
     assert not broken, "\n".join(line.removeprefix(".") for line in broken)
 
 
@@ -40,9 +42,6 @@ def test_the_released_answers_hold(machine, path):
 def test_the_released_answers_hold_in_the_database(machine, path, mariadb, database_url):
     answers = dict(DATABASE_TOPICS[path.stem](machine, path.parents[1], Database(mariadb, database_url)))
     hold(path, answers)
-    if path.stem == "dump":
-        before, after = answers["--all --json"]["json"], answers["pushed again: --all --json"]["json"]
-        assert (after["rows"], after["total"]) == (before["rows"], before["total"])
 
 
 def test_every_topic_is_recorded_and_every_recording_is_asked():

@@ -3,10 +3,12 @@
 import random
 from pathlib import Path
 
+from gpuwho.devices import Device
 from gpuwho.history.collect.observation import Sighting
 from gpuwho.history.collect.tracker import Tick
-from gpuwho.history.store.checkpoint import Checkpoint, Who
-from gpuwho.history.store.server_file import Device, Server, save_server
+from gpuwho.history.store.checkpoint import Checkpoint
+from gpuwho.history.store.records import Who
+from gpuwho.history.store.server_file import Server, save_server
 from gpuwho.history.store.writer import Store, create_folders
 from tests.support.server import GIB
 from tests.support.ticking import Machine, card
@@ -35,7 +37,7 @@ class Lab(Machine):
     def __init__(self, state_dir, name="atlas", now=NOON, models=("NVIDIA H100 80GB HBM3", "NVIDIA A100-SXM4-40GB")):
         super().__init__(state_dir, now)
         create_folders(self.state_dir)
-        devices = [Device(f"GPU-{index}", index, model, 80 * GIB) for index, model in enumerate(models)]
+        devices = {f"GPU-{n}": Device(f"GPU-{n}", n, model, 80 * GIB) for n, model in enumerate(models)}
         save_server(self.state_dir, Server(name.encode().hex().ljust(32, "0")[:32], name, 32, 64, 512 * GIB, devices))
         self.checkpoint, self._store = Checkpoint(), Store(self.state_dir)
 

@@ -1,4 +1,4 @@
-"""Real MariaDB, Chromium and `gpuwho serve`, on loopback and in temporary folders."""
+"""Real MariaDB, MySQL, Chromium and `gpuwho serve`, on loopback and in temporary folders."""
 
 import contextlib
 import http.client
@@ -29,13 +29,18 @@ def free_port():
         return probe.getsockname()[1]
 
 
-class MariaDb:
-    def __init__(self, folder, *flags):
+class DatabaseServer:
+    def __init__(self, folder, name, *flags):
         self.folder, self.port, self._numbers = folder, free_port(), itertools.count()
-        common = ["--no-defaults", f"--datadir={folder}/data", *["--user=root"] * (os.geteuid() == 0)]
-        self._command = [program("mariadbd"), *common, f"--socket={folder}/socket", f"--port={self.port}"]
+        # A starting server deletes the temporary tables that it finds, so two must not share a folder for them.
+        common = ["--no-defaults", f"--datadir={folder}/data", f"--tmpdir={folder}"]
+        common += ["--user=root"] * (os.geteuid() == 0)
+        self._command = [program(name), *common, f"--socket={folder}/socket", f"--port={self.port}"]
         self._command += ["--bind-address=127.0.0.1", "--skip-name-resolve", "--default-time-zone=+09:00", *flags]
-        install = [program("mariadb-install-db"), *common, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        if name == "mariadbd":
+            install = [program("mariadb-install-db"), *common, "--auth-root-authentication-method=normal"]
+        else:
+            install = [program(name), *common, "--initialize-insecure"]
         subprocess.run(install, check=True, capture_output=True)
         self.start()
         self.ask("CREATE USER lab@'127.0.0.1' IDENTIFIED BY %s", PASSWORD)
@@ -72,9 +77,9 @@ class MariaDb:
 
 
 @contextlib.contextmanager
-def running_mariadb(*flags):
+def running_database(*flags, name="mariadbd"):
     with tempfile.TemporaryDirectory(prefix="gpuwho-db-") as folder:
-        server = MariaDb(Path(folder), *flags)
+        server = DatabaseServer(Path(folder), name, *flags)
         try:
             yield server
         finally:
@@ -83,7 +88,7 @@ def running_mariadb(*flags):
 
 @pytest.fixture(scope="session")
 def mariadb():
-    with running_mariadb() as server:
+    with running_database() as server:
         yield server
 
 

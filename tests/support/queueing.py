@@ -34,7 +34,7 @@ def install_for_everyone(prefix):
         pytest.skip(f"no {version} that other users can run")
     site = prefix / f"lib/{version}/site-packages"
     site.mkdir(parents=True)
-    for spec in filter(None, map(importlib.util.find_spec, ("gpuwho", "orjson", "pynvml", "tomli"))):
+    for spec in filter(None, map(importlib.util.find_spec, ("gpuwho", "msgspec", "orjson", "pynvml", "tomli"))):
         source = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
         (shutil.copytree if source.is_dir() else shutil.copy)(source, site / source.name)
     (prefix / "bin").mkdir()

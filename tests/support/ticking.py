@@ -1,10 +1,12 @@
 """The collector's core on real files, with a made-up machine and clock."""
 
-from gpuwho.history.collect.observation import CardView, Observation, Sighting
+from gpuwho import sources
+from gpuwho.devices import Device
+from gpuwho.history.collect.observation import Listing, Observation, Sighting
 from gpuwho.history.collect.recovery import recover
 from gpuwho.history.collect.tracker import Tick
-from gpuwho.history.query.report import Query, Stretch, build_report
-from gpuwho.history.store.checkpoint import Who
+from gpuwho.history.query.report import build_report
+from gpuwho.history.store.records import Who
 from gpuwho.history.store.writer import Store
 from tests.support.logs import T0
 from tests.support.server import GIB
@@ -16,7 +18,7 @@ def sighting(pid, mem_gib=1, user="alice", ticks=100, util=None, hidden=False, p
 
 
 def card(*sightings, index=0, **more):
-    return CardView(index, more.pop("uuid", f"GPU-{index}"), sightings=list(sightings), **more)
+    return Listing(Device(more.pop("uuid", f"GPU-{index}"), index), sightings=list(sightings), **more)
 
 
 class Machine:
@@ -31,9 +33,11 @@ class Machine:
     def reboot(self):
         self.now, self.booted, self.boots = self.now + 90, self.now + 60, self.boots + 1
 
-    def observe(self, *cards, after_s=60, trouble=None, sampled=False):
+    def observe(self, *cards, after_s=60, trouble=None, sampled=False, exited=()):
         self.now += after_s
-        return Observation(self.now, f"boot-{self.boots}", self.booted, 150.0, sampled, list(cards), trouble)
+        return Observation(
+            self.now, f"boot-{self.boots}", self.booted, 150.0, sampled, list(cards), trouble, set(exited)
+        )
 
     def tick(self, *cards, **keywords):
         """What a single `collect` does. Returns the events written."""
@@ -44,8 +48,8 @@ class Machine:
         return tick.events
 
     def report(self, since=0, until=None, by="user"):
-        query = Query(since, until or self.now + 1e6, by)
-        return build_report([Stretch(self.state_dir, *query[:2])], query, self.now, self.warnings.append)
+        with sources.opened([self.state_dir], self.now, self.warnings.append) as servers:
+            return build_report(servers, since, until or self.now + 1e6, self.now, by)
 
     def row(self, **keywords):
         (row,) = self.report(**keywords).rows

@@ -1,23 +1,24 @@
-"""The one aggregation behind the bill's text, CSV and JSON, and the board."""
+"""The bill: each user's use of each server, priced. Its rows are those of the text, the CSV, the JSON and the board."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from fractions import Fraction
+from operator import attrgetter
 from typing import NamedTuple
 
 from gpuwho import csvtext
 from gpuwho.billing.rates import Prices
-from gpuwho.billing.sources import Tracked
 from gpuwho.history import Line
-from gpuwho.history.query.amounts import GIB_HOUR, Amount, Presence, Span, share_time
-from gpuwho.history.query.gaps import Gap, describe_gaps
+from gpuwho.history.query.amounts import GIB_HOUR, HOUR_MS, Amount
+from gpuwho.history.query.gaps import clipped, describe_gaps
+from gpuwho.history.query.servers import ServerHistory
+from gpuwho.history.query.totals import Query
+from gpuwho.history.store.records import Gap
 from gpuwho.history.times import format_moment
 from gpuwho.units import GIB
 
 COLUMNS = ("user", "server", "access", "hours", "avg_vram_gib", "peak_vram_gib", "gib_hours", "charge")
-_HOUR_MS = 3_600_000
 _NAMED_LIMIT = 5
 
 # User, server and access path.
@@ -35,7 +36,7 @@ class Entry(NamedTuple):
     key: Key
     price: Decimal
     amount: Amount
-    model: str
+    model: str | None
 
 
 class Bill(NamedTuple):
@@ -104,61 +105,49 @@ def _row(key: Key, amount: Amount, by_price: dict[Decimal, int]) -> Line:
     gib_hours = amount.byte_minutes / GIB_HOUR
     return {
         **dict(zip(COLUMNS, key, strict=False)),
-        "hours": round(amount.card_ms / _HOUR_MS, 6),
-        "avg_vram_gib": round(gib_hours / (amount.metered_ms / _HOUR_MS), 3) if known else None,
+        "hours": round(amount.card_ms / HOUR_MS, 6),
+        "avg_vram_gib": round(gib_hours / (amount.metered_ms / HOUR_MS), 3) if known else None,
         "peak_vram_gib": round(amount.peak_bytes / GIB, 3) if known else None,
         "gib_hours": round(gib_hours, 6) if known else None,
         "charge": Decimal(f"{int(exact * 100 + Fraction(1, 2))}e-2") if known else None,
-        "unmetered_hours": round((amount.card_ms - amount.metered_ms) / _HOUR_MS, 6),
-        "guessed_hours": round(amount.guessed_ms / _HOUR_MS, 6),
+        "unmetered_hours": round((amount.card_ms - amount.metered_ms) / HOUR_MS, 6),
+        "guessed_hours": round(amount.guessed_ms / HOUR_MS, 6),
     }
 
 
-def _doubts(servers: list[Tracked], until: int) -> Iterator[str]:
+def _caveats(servers: list[ServerHistory], until: int) -> Iterator[str]:
     holders: dict[tuple[str, str], str] = {}
-    for name, parts in servers:
-        begins = min((part.history.begins for part in parts if part.history.begins is not None), default=None)
+    for name, sources in servers:
+        begins = min((source.begins for source in sources if source.begins is not None), default=None)
         if begins is None or begins >= until:
             yield f"{name} has no history" + ("" if begins is None else f" before {format_moment(begins)}")
-        server = parts[0].history.server
-        for other in {holders.setdefault((server.hostname, gpu.uuid), name) for gpu in server.gpus} - {name}:
+        if any(source.is_incomplete for source in sources):
+            yield f"the database's history of {name} is incomplete: a push from it has not finished"
+        server = sources[0].server
+        for other in {holders.setdefault((server.hostname, device_id), name) for device_id in server.devices} - {name}:
             yield f"{other} and {name} have the same name and GPU: if their histories overlap, that time counts twice"
 
 
 class Accounts:
     """Read once. It then gives the bill for any window between two of its edges, which are whole minutes."""
 
-    def __init__(self, servers: list[Tracked], edges: Iterable[int], prices: Prices) -> None:
+    def __init__(
+        self, servers: list[ServerHistory], edges: Iterable[int], prices: Prices, users: Iterable[str] = ()
+    ) -> None:
         self.prices, self._servers = prices, servers
         self.entries: list[Entry] = []
-        self._spans: list[tuple[str, Span]] = []
-        self._gaps: dict[str, list[Gap]] = defaultdict(list)
+        self._gaps: dict[str, list[Gap]] = {}
         edges = sorted(set(edges))
         edges = sorted({*edges, *(rate.since for rate in prices.rates if edges[0] < rate.since < edges[-1])})
-        for name, parts in servers:
-            for history, since, until in parts:
-                first, last = int(max(since, edges[0])), int(min(until, edges[-1]))
-                if first >= last:
-                    continue
-                own = [first, *edges[bisect_right(edges, first) : bisect_left(edges, last)], last]
-                amounts, spans, gaps = history.read(own)
-                self.entries += [
-                    Entry(own[period], (user, name, access), prices.at(model, own[period]), amount, model)
-                    for (period, user, access, model), amount in amounts.items()
-                ]
-                self._spans += [(name, s._replace(begin=max(s.begin, first), end=min(s.end, last))) for s in spans]
-                self._gaps[name] += filter(None, (gap.within(first, last) for gap in gaps))
+        query = Query(attrgetter("owner", "device.model"), frozenset(users), by_access=True)
+        for server in servers if len(edges) > 1 else ():
+            use = server.read(query, edges)
+            self._gaps[server.name] = use.gaps
+            for (period, (user, model), access), amount in use.amounts.items():
+                price = prices.at(model or "", edges[period])
+                self.entries.append(Entry(edges[period], (user, server.name, str(access)), price, amount, model))
 
-    def _unmetered(self, since: int, until: int) -> Iterable[tuple[Key, Amount]]:
-        cards: dict[tuple[str, str, int], list[Presence]] = defaultdict(list)
-        for server, (holder, _, begin, end) in self._spans:
-            if (first := max(begin, since)) < (last := min(end, until)):
-                presence = Presence(first * 1000, last * 1000, holder.access, False, False)
-                cards[holder.user, server, holder.gpu].append(presence)
-        for (user, server, _), presences in cards.items():
-            yield from (((user, server, access), amount) for access, amount in share_time(presences).items())
-
-    def bill(self, since: int, until: int, users: Collection[str] = ()) -> Bill:
+    def bill(self, since: int, until: int) -> Bill:
         amounts: dict[Key, Amount] = defaultdict(Amount)
         by_price: dict[Key, dict[Decimal, int]] = defaultdict(Counter)
         unmodelled = 0
@@ -167,12 +156,10 @@ class Accounts:
                 unmodelled += 0 if model else amount.byte_minutes
                 amounts[key].add(amount)
                 by_price[key][price] += amount.byte_minutes
-        for key, amount in self._unmetered(since, until):
-            amounts[key].add(amount)
-        rows = [_row(key, amount, by_price[key]) for key, amount in amounts.items() if not users or key[0] in users]
+        rows = [_row(key, amount, by_price[key]) for key, amount in amounts.items()]
         rows.sort(key=lambda r: (-(r["charge"] or 0), -(r["gib_hours"] or 0), r["user"], r["server"], r["access"]))
-        gaps = {name: list(filter(None, (g.within(since, until) for g in gaps))) for name, gaps in self._gaps.items()}
-        caveats = list(_doubts(self._servers, until))
+        gaps = {name: clipped(gaps, since, until) for name, gaps in self._gaps.items()}
+        caveats = list(_caveats(self._servers, until))
         if unmodelled and any(rate.model for rate in self.prices.rates):
             caveats.append(
                 f"{_brief(unmodelled / GIB_HOUR)} GiB-hours were on cards of unknown model, at the general rate"

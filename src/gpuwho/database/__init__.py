@@ -1,1 +1,1 @@
-"""MariaDB. Needs the `db` extra. docs/database.md describes the schema."""
+"""MariaDB or MySQL. Needs the `db` extra. docs/database.md describes the schema."""

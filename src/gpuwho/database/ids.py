@@ -1,19 +1,23 @@
 """A server's rows in `servers`, `gpus` and `users`. Each is inserted once, and keeps its id."""
 
 from collections import Counter
+from typing import Any
 
 from gpuwho.database.connection import Database
+from gpuwho.devices import Device
 from gpuwho.errors import GpuwhoError
-from gpuwho.history.query.amounts import Holder
 from gpuwho.history.store.server_file import NAME_LIMIT, Server
 
 
-class Names:
+class Ids:
     def __init__(self, database: Database, server: Server) -> None:
         self._database, self._server = database, server
         self.server_id = self._id("servers", {"identity": server.id}, hostname=server.hostname[:NAME_LIMIT])
         self._users: dict[str, int] = {}
-        self._gpus: dict[str, int] = {}
+        self._gpus: dict[Device, int] = {}
+        unknown = database.ask("SELECT gpu_id FROM gpus WHERE server_id = %s AND gpu_index < 0", self.server_id)
+        self.unknown_gpu_id: int | None = unknown[0][0] if unknown else None
+        """That of usage whose stay is missing from the event log."""
 
     def _id(self, table: str, key: dict[str, object], **more: object) -> int:
         # Looked up first, as even an insert that is ignored uses up an id.
@@ -30,13 +34,16 @@ class Names:
             self._users[name] = self._id("users", {"username": name})
         return self._users[name]
 
-    def _gpu_id(self, uuid: str, index: int) -> int:
-        if uuid not in self._gpus:
-            self._gpus[uuid] = self._id("gpus", {"server_id": self.server_id, "uuid": uuid}, gpu_index=index)
-        return self._gpus[uuid]
+    def gpu_id(self, device: Device) -> int:
+        if device not in self._gpus:
+            key = {"server_id": self.server_id, "uuid": (device.id or f"unknown-{device.index}")[:96]}
+            self._gpus[device] = self._id("gpus", key, gpu_index=device.index)
+            self.unknown_gpu_id = self._gpus[device] if device.index < 0 else self.unknown_gpu_id
+        return self._gpus[device]
 
-    def gpu_id(self, holder: Holder) -> int:
-        return self._gpu_id(holder.uuid or f"unknown-{holder.gpu}", holder.gpu)
+    def of_row(self, names: Any) -> tuple[int, int]:
+        """The ids of a card and an owner."""
+        return self.gpu_id(names[0]), self.user_id(names[1])
 
     def check_is_no_clone(self) -> None:
         """Two machines that share an identity would overwrite each other's minutes."""
@@ -44,7 +51,7 @@ class Names:
             "SELECT hostname, uuid FROM servers JOIN gpus USING (server_id) WHERE server_id = %s AND present",
             self.server_id,
         )
-        own = {gpu.uuid for gpu in self._server.gpus if gpu.present}
+        own = {device.id for device in self._server.present_devices()}
         if rows and own and rows[0][0] != self._server.hostname and own.isdisjoint(uuid for _, uuid in rows):
             raise GpuwhoError(
                 f"this history has the identity of {rows[0][0]}, but another name and other GPUs: if this machine is a "
@@ -53,15 +60,16 @@ class Names:
 
     def describe_server(self) -> None:
         server = self._server
-        models = Counter(device.name for device in server.gpus if device.present)
+        models = Counter(device.model or "unknown" for device in server.present_devices())
         self._database.ask(
             "UPDATE servers SET hostname = %s, gpu_model = %s, gpu_count = %s, cores = %s, threads = %s, "
             "memory_bytes = %s WHERE server_id = %s",
             *(server.hostname[:NAME_LIMIT], ", ".join(models)[:NAME_LIMIT] or None, sum(models.values()) or None),
             *(server.cores, server.threads, server.memory_bytes, self.server_id),
         )
-        for gpu in server.gpus:
+        for device in server.devices.values():
             self._database.ask(
                 "UPDATE gpus SET gpu_index = %s, model = %s, mem_total_bytes = %s, present = %s WHERE gpu_id = %s",
-                *(gpu.index, gpu.name[:NAME_LIMIT], gpu.mem_total, gpu.present, self._gpu_id(gpu.uuid[:96], gpu.index)),
+                *(device.index, (device.model or "unknown")[:NAME_LIMIT], device.mem_total),
+                *(device.id not in server.removed, self.gpu_id(device)),
             )

@@ -1,204 +1,178 @@
 """Sending a state directory's history to the database.
 
-The database remembers how far each month's file was sent. Each transaction replaces a stretch of minutes and moves
-that mark, so a push can be repeated or cut off anywhere.
+A push compares the folder's sums for each hour with the database's, and sends the minutes of those that differ. Of
+two versions of a minute the fuller one stays. So it can be repeated or cut off anywhere, and takes nothing away when
+the folder was pruned, damaged or restored from a backup.
 """
 
-import calendar
-import heapq
-import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import defaultdict
+from itertools import pairwise
+from operator import attrgetter
 
 import orjson
 
+from gpuwho.database import rows, unmetered
 from gpuwho.database.connection import Database, connect
-from gpuwho.database.ids import Names
-from gpuwho.database.rows import rows_of
+from gpuwho.database.ids import Ids
 from gpuwho.database.schema import migrate, utc
-from gpuwho.database.sums import roll_up, within
+from gpuwho.database.source import UNFINISHED, DatabaseSource
+from gpuwho.database.sums import MOMENT, sum_roll_up, within
 from gpuwho.history import Line, Warn
+from gpuwho.history.query import spans
+from gpuwho.history.query.amounts import HOUR_MS, Amount
 from gpuwho.history.query.folder import Folder
-from gpuwho.history.store.months import month_of
+from gpuwho.history.query.gaps import Timeline, outside
+from gpuwho.history.query.minutes import MINUTE_MS, Run
+from gpuwho.history.query.stays import Stay
+from gpuwho.history.query.totals import Query, Totals
+from gpuwho.history.store.lines import collection_paused
+from gpuwho.history.store.months import list_files, month_start
+from gpuwho.history.store.records import Gap
+from gpuwho.history.times import LATEST
 
-_STAYS_A_TRANSACTION = 8000
-_ROWS_A_STATEMENT = 2000
-_NEVER = float("inf")
-# An accounting record dates a job from its own start, which may precede the last push.
-_LATE_SPANS_S = 86400
-
-
-class _Progress(NamedTuple):
-    first_minute: int
-    line_count: int
-    size_bytes: int
-    reaches: float
-    """The end of its last line, which may be the minute in progress."""
-    resume_from: int | None
-
-
-class _Survey(NamedTuple):
-    progress: _Progress
-    first_new: float
-    late_lines: list[Line]
-    """Those that lie before an earlier one, because the clock went back."""
-
-
-def _bounds(month: str) -> tuple[int, int]:
-    first = calendar.timegm((int(month[:4]), int(month[5:]), 1, 0, 0, 0))
-    return first, first + 86400 * calendar.monthrange(int(month[:4]), int(month[5:]))[1]
+_BY_CARD_AND_OWNER = Query(attrgetter("device", "owner"), by_access=True)
+# A transaction has up to a day. An accounting record, too, dates a stay from up to a day before the tick that wrote it.
+_DAY_S = 86400
+# Their minutes are held in memory together. Fewer would mean reading the month's file more often.
+_DAYS_A_READING = 11
+_END = LATEST // _DAY_S * _DAY_S
 
 
 class _Push:
-    def __init__(self, database: Database, folder: Folder) -> None:
+    def __init__(self, database: Database, folder: Folder, now: float) -> None:
         self._database, self._folder = database, folder
-        self._names = Names(database, folder.server)
-        self._id = self._names.server_id
+        self._ids = Ids(database, folder.server)
+        self._stored = stored = DatabaseSource(database, self._ids.server_id, {}, now)
+        # An older copy of the folder only adds what is missing, unless the server's clock was ahead at the last push.
+        self._is_current = not (folder.observed_until or 0) < (stored.observed_until or 0) <= now + 60
+        self._timeline = Timeline()
         self.row_count = 0
 
     def run(self) -> None:
-        database, folder = self._database, self._folder
-        ((observed_until, open_stays),) = database.ask(
-            "SELECT observed_until, open_stays FROM servers WHERE server_id = %s", self._id
-        )
-        marks = database.ask(
-            f"SELECT month, {', '.join(_Progress._fields)} FROM push_progress WHERE server_id = %s", self._id
-        )
-        progress = {month: _Progress(*figures) for month, *figures in marks}
-        self._names.check_is_no_clone()
-        # An older copy of the folder must not undo what the server itself has sent, unless its clock was ahead.
-        is_current = not (folder.observed_until or 0) < (observed_until or 0) <= time.time() + 60
-        if is_current:
-            self._names.describe_server()
-        renamed_from = self._first_renamed(orjson.loads(open_stays or "{}")) if is_current else _NEVER
-        touched = [m for m in sorted(folder.months) if self._push_month(m, progress.get(m), renamed_from)]
-        if is_current:
-            self._push_spans(0 if open_stays is None else (observed_until or 0) - _LATE_SPANS_S)
-            since = min([observed_until or 0, *(_bounds(month)[0] for month in touched[:1])])
-            self._replace_gaps(max(since, folder.begins or 0))
-            database.ask(
-                "UPDATE servers SET observed_until = %s, open_stays = %s WHERE server_id = %s",
-                *(folder.observed_until, orjson.dumps(folder.open_stays()).decode(), self._id),
-            )
+        database, folder, stored, server_id = self._database, self._folder, self._stored, self._ids.server_id
+        self._ids.check_is_no_clone()
+        if self._is_current:
+            self._ids.describe_server()
+        sizes = dict.fromkeys(folder.usage.months, 0)
+        for file in list_files(folder.state_dir):
+            sizes[file.month] = sizes.get(file.month, 0) + file.size()
+        open_stays = {
+            stay.id: [int(stay.t0 - 60 - stay.swing_s), stay.who.owner, stay.who.access, stay.who.guess, stay.uuid]
+            for stay in (folder.checkpoint.open if folder.checkpoint else ())
+        }
+        starts = sorted(map(month_start, sizes)) or [0]
+        # What precedes the first file was pruned. If the database reaches back so far, it has a better account of it.
+        starts[0] *= not stored.is_incomplete and (stored.begins or LATEST) < starts[0]
+        changed_from = self._changed_from(sizes, open_stays)
+        stretches = [(since, until) for since, until in pairwise([*starts, _END]) if until > changed_from]
+        stored_observed = stored.observed(stretches[0][0], _END)
+        for since, until in stretches:
+            self._push_stretch(since, until)
+        with database.transaction():
+            self._replace_gaps(stretches[0][0], stored_observed)
+            if self._is_current:
+                marks = [(server_id, month, size) for month, size in sizes.items()]
+                database.ask("DELETE FROM push_progress WHERE server_id = %s", server_id)
+                database.ask_for_each("INSERT INTO push_progress VALUES (%s, %s, 0, 0, %s, 0, NULL)", marks)
+                database.ask(
+                    "UPDATE servers SET observed_until = %s, open_stays = %s WHERE server_id = %s",
+                    *(folder.observed_until, orjson.dumps(open_stays).decode(), server_id),
+                )
 
-    def _first_renamed(self, sent: dict[str, list[object]]) -> float:
-        """A running job's owner can be found late, and its minutes then move to that user."""
-        begins = {stay_id: entry[0] for stay_id, entry in sent.items() if isinstance(entry[0], int)}
-        still_open = self._folder.open_stays()
-        if all(still_open.get(stay_id) == entry for stay_id, entry in sent.items()):
-            return _NEVER
-        holders, _ = self._folder.stays(min(begins.values()), _NEVER)
-        changed = [i for i, entry in sent.items() if i in holders and list(holders[i]) != entry[1:]]
-        return min((begins[stay_id] for stay_id in changed), default=_NEVER)
+    def _changed_from(self, sizes: dict[str, int], open_stays: Line) -> float:
+        """The earliest time of which the folder may say something new."""
+        # The marks of 0.2.0 have a first minute. It left out the time that stays spent in gaps, so they do not count.
+        marks = "SELECT month, size_bytes FROM push_progress WHERE server_id = %s AND first_minute = 0"
+        sent_sizes = {row[0]: row[1] for row in self._database.ask(marks, self._ids.server_id)}
+        moments = [month_start(month) for month, size in sizes.items() if sent_sizes.get(month) != size]
+        # A running stay's owner can be found late, and its minutes then move to that user.
+        sent = orjson.loads(self._stored.open_stays or "{}")
+        moments += [entry[0] for stay_id, entry in sent.items() if entry != open_stays.get(stay_id)]
+        return min([(self._stored.observed_until or 0) - _DAY_S, self._folder.observed_until or 0, *moments])
 
-    def _survey(self, month: str, size_bytes: int, sent: _Progress | None) -> _Survey | None:
-        first = count = 0
-        first_new, latest, reaches, late_lines = _NEVER, 0.0, 0.0, []
-        is_open = False
-        for line in self._folder.lines(month):
-            if line["ev"] == "gap":
-                continue
-            first = first or int(line["t"])
-            # A file that begins elsewhere is another one, begun after everything was pruned.
-            if not sent or sent.first_minute != first or count >= sent.line_count:
-                first_new = min(first_new, line["t"])
-            if line["t"] < latest:
-                late_lines.append(line)
-            is_open, latest, reaches = line is self._folder.in_progress, max(latest, line["t"]), line["t"] + line["to"]
-            count += not is_open
-        # An older copy has nothing to add.
-        if not first or (sent and sent.first_minute == first and (count, reaches) < (sent.line_count, sent.reaches)):
-            return None
-        resume_from = int(self._folder.in_progress["t"]) if is_open and self._folder.in_progress else None
-        return _Survey(_Progress(first, count, size_bytes, reaches, resume_from), first_new, late_lines)
+    def _push_stretch(self, since: int, until: int) -> None:
+        folder, stays = self._folder, list[Stay]()
+        hourly = Totals(_BY_CARD_AND_OWNER, range(since * 1000, until * 1000 + 1, HOUR_MS))
+        for record in folder.records(since, until, self._timeline):
+            if isinstance(record, Run):
+                hourly.add(record)
+            else:
+                stays += [stay for stay in record if stay.presence or (stay.begin < until and stay.seen > since)]
+        metered_from = min(folder.metered_from, (self._stored.first_minute or LATEST) + 60)
+        whole, by_minute = unmetered.split(stays, since, until, int(metered_from))
+        hourly.add(by_minute)
+        hourly.finish()
 
-    def _in_order(self, month: str, survey: _Survey, since: float) -> Iterator[Line]:
-        def punctual() -> Iterator[Line]:
-            latest = 0.0
-            for line in self._folder.lines(month, lambda _: None):
-                if line["ev"] == "minute" and line["t"] >= latest:
-                    latest = line["t"]
-                    yield line
+        days = self._differing_hours(hourly, since, until)
+        if self._is_current and len(days) > 2:
+            unfinished = "REPLACE INTO push_progress VALUES (%s, %s, 0, 0, 0, 0, NULL)"
+            self._database.ask(unfinished, self._ids.server_id, UNFINISHED)
+        replaced = stays if self._is_current else []
+        self.row_count += unmetered.send(self._database, self._ids, whole, replaced, since, until)
+        for first in range(0, len(days), _DAYS_A_READING):
+            self._send_days(days[first : first + _DAYS_A_READING], by_minute)
 
-        def moment(line: Line) -> float:
-            return float(line["t"])
+    def _differing_hours(self, hourly: Totals, since: int, until: int) -> list[tuple[int, int]]:
+        """For each day that has any, from the first to the last of them."""
+        ours: dict[int, dict[object, Amount]] = defaultdict(dict)
+        theirs: dict[int, dict[object, Amount]] = defaultdict(dict)
+        for (period, names, access), amount in hourly.amounts.items():
+            ours[since + 3600 * period][self._ids.of_row(names), access] = amount
+        where = within(self._ids.server_id, [(since, until)])
+        for hour, gpu_id, user_id, access, amount in sum_roll_up(
+            self._database, "gpu_user_hours", where, MOMENT, "gpu_id"
+        ):
+            theirs[hour][(gpu_id, user_id), access] = amount
+        days: dict[int, tuple[int, int]] = {}
+        for hour in sorted(hour for hour in ours if ours[hour] != theirs[hour]):
+            days[hour // _DAY_S] = days.get(hour // _DAY_S, (hour, 0))[0], hour + 3600
+        return list(days.values())
 
-        first, last = _bounds(month)
-        merged = heapq.merge(punctual(), sorted(survey.late_lines, key=moment), key=moment)
-        return (line for line in merged if max(since, first) <= line["t"] < last)
+    def _send_days(self, days: list[tuple[int, int]], stays: list[Stay]) -> None:
+        first, last, server_id = days[0][0], days[-1][1], self._ids.server_id
+        records = self._folder.records(first, last, Timeline())
+        runs = [run for run in records if isinstance(run, Run) and run.begin < last and run.end > first]
+        for since, until in days:
+            totals = Totals(_BY_CARD_AND_OWNER, range(since * 1000, until * 1000 + 1, MINUTE_MS))
+            for run in [run for run in runs if run.begin < until and run.end > since]:
+                totals.add(run)
+            totals.add(stays)
+            totals.finish()
+            stored, newer = rows.read_rows(self._database, server_id, since, until), {}
+            for moment, ours in rows.rows_of(totals, since, self._ids).items():
+                if (theirs := stored.get(moment)) != ours and (not theirs or self._prevails(ours, theirs)):
+                    newer[moment] = ours
+            self.row_count += rows.replace_minutes(self._database, server_id, newer) if newer else 0
 
-    def _push_month(self, month: str, sent: _Progress | None, renamed_from: float) -> bool:
-        """Whether its files have changed."""
-        first, last = _bounds(month)
-        size_bytes = sum(file.size() for file in self._folder.months[month])
-        in_progress = self._folder.in_progress
-        is_live = in_progress is not None and month_of(in_progress["t"]) == month
-        if sent and sent.size_bytes == size_bytes and sent.resume_from is None and renamed_from >= last and not is_live:
-            return False
-        if not (survey := self._survey(month, size_bytes, sent)):
-            return False
-        resumes = _NEVER if not sent or sent.resume_from is None else sent.resume_from
-        # What precedes the file's first minute may have been pruned from it, and is the database's to keep.
-        first_filed = min([survey.progress.first_minute, *(line["t"] for line in survey.late_lines)])
-        earliest = max(min(survey.first_new, resumes, renamed_from), first_filed, first)
-        if earliest >= last:
-            self._mark(month, survey.progress)
-            return True
-        since = int(earliest // 60 * 60)
-        holders, _ = self._folder.stays(since, last)
+    def _prevails(self, ours: rows.MinuteRows, theirs: rows.MinuteRows) -> bool:
+        unknown = self._ids.unknown_gpu_id
+        return not rows.has_more(theirs, ours, unknown) if self._is_current else rows.has_more(ours, theirs, unknown)
 
-        def send(lines: list[Line], until: int, progress: _Progress) -> None:
-            rows, database = rows_of(lines, holders, self._names), self._database
-            with database.transaction():
-                database.ask(f"DELETE FROM gpu_user_history WHERE {within(self._id, [(since, until)])}")
-                for start in range(0, len(rows), _ROWS_A_STATEMENT):
-                    database.ask(
-                        f"INSERT INTO gpu_user_history VALUES {','.join(rows[start : start + _ROWS_A_STATEMENT])}"
-                    )
-                roll_up(database, self._id, since, until)
-                self._mark(month, progress)
-            self.row_count += len(rows)
+    def _replace_gaps(self, since: int, stored_observed: list[spans.Span]) -> None:
+        """A gap is left only where neither side observed the time."""
+        folder, stored = self._folder, self._stored
+        ours, theirs = folder.gaps(since, _END, self._timeline), stored.gaps(since, _END)
+        # Those that had not ended are known only from the fresher side.
+        if self._is_current:
+            theirs = [gap for gap in theirs if gap.until <= (stored.observed_until or 0) + 1e-3]
+            if stored.observed_until and (folder.begins or 0) > stored.observed_until + 60:
+                theirs.append(Gap(stored.observed_until, folder.begins or 0, "it was pruned before it was pushed"))
+        else:
+            ours = [gap for gap in ours if gap.until <= (folder.observed_until or 0)]
+        observed = spans.merged(self._timeline.observed())
+        only_stored = [part for span in stored_observed for part in spans.without(span, observed)]
+        gaps = outside(theirs, [*observed, *((gap.since, gap.until) for gap in ours if gap.gpu is None)])
+        gaps += outside(ours, only_stored)
 
-        batch: list[Line] = []
-        weight = 0
-        for line in self._in_order(month, survey, since):
-            minute = int(line["t"] // 60 * 60)
-            if weight >= _STAYS_A_TRANSACTION and minute > batch[-1]["t"]:
-                send(batch, minute, survey.progress._replace(resume_from=minute))
-                batch, weight, since = [], 0, minute
-            batch.append(line)
-            weight += len(line["id"]) or 1
-        send(batch, last, survey.progress)
-        return True
-
-    def _mark(self, month: str, progress: _Progress) -> None:
-        self._database.ask("REPLACE INTO push_progress VALUES (%s, %s, %s, %s, %s, %s, %s)", self._id, month, *progress)
-
-    def _replace_gaps(self, since: float) -> None:
         def exact(moment: float) -> str:
             seconds, milliseconds = divmod(round(moment * 1000), 1000)
             return f"{utc(seconds)}.{milliseconds:03}"
 
-        database, gaps = self._database, self._folder.gaps_since(since)
-        with database.transaction():
-            database.ask("DELETE FROM gaps WHERE server_id = %s AND until > %s", self._id, exact(since))
-            database.ask_for_each(
-                "REPLACE INTO gaps VALUES (%s, %s, %s, %s, %s)",
-                [
-                    (self._id, exact(g.since), exact(g.until), -1 if g.gpu is None else g.gpu, g.reason[:255])
-                    for g in gaps
-                ],
-            )
-
-    def _push_spans(self, since: float) -> None:
-        _, spans = self._folder.stays(since, _NEVER, with_holders=False)
-        self.row_count += sum(span.end > since for span in spans)
+        server_id = self._ids.server_id
+        self._database.ask("DELETE FROM gaps WHERE server_id = %s AND until > %s", server_id, exact(since))
         self._database.ask_for_each(
-            "REPLACE INTO unmetered_use VALUES (%s, %s, %s, %s, %s, %s, %s)",
-            [
-                (self._id, utc(begin), utc(end), holder.gpu, pid, self._names.user_id(holder.user), holder.access)
-                for holder, pid, begin, end in spans
-            ],
+            "REPLACE INTO gaps VALUES (%s, %s, %s, %s, %s)",
+            [(server_id, exact(g.since), exact(g.until), -1 if g.gpu is None else g.gpu, g.reason[:255]) for g in gaps],
         )
 
 
@@ -209,8 +183,8 @@ def push(url: str, state_dir: str, now: float, warn: Warn) -> int:
         # Deleting a range would otherwise lock the gap beside it, where the next server's rows go.
         database.ask("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
         migrate(database)
-        with database.lock(server_id):
+        with database.lock(server_id), collection_paused():
             # Read under the lock, so that it is no older than what another push has just sent.
-            sending = _Push(database, Folder(state_dir, now, warn))
+            sending = _Push(database, Folder(state_dir, now, warn), now)
             sending.run()
     return sending.row_count

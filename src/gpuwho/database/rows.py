@@ -1,51 +1,97 @@
-"""Minutes as rows of `gpu_user_history`, written as SQL: they hold only numbers and names of our own."""
+"""The rows of `gpu_user_history`: one for each minute of a user on a card."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from typing import NamedTuple
 
 import orjson
+from msgspec.structs import astuple
 
-from gpuwho.database.ids import Names
+from gpuwho.database.connection import Database
+from gpuwho.database.ids import Ids
 from gpuwho.database.schema import utc
-from gpuwho.database.sums import MIXED, SPLIT_KEYS
-from gpuwho.history import Line
-from gpuwho.history.query.amounts import Amount, Holder
-from gpuwho.history.query.minutes import card_uses, runs
-from gpuwho.units import MIB
+from gpuwho.database.sums import MIXED, MOMENT, SPLIT_KEYS, roll_up, within
+from gpuwho.history.query.amounts import Amount
+from gpuwho.history.query.totals import Totals
+
+_ROWS_A_STATEMENT = 2000
 
 
-def _values(shares: dict[str, Amount], peak_bytes: int) -> str:
-    if len(shares) == 1:
-        ((access, total),), split = shares.items(), "NULL"
-    else:
-        access, total = MIXED, Amount()
-        for share in shares.values():
-            total.add(share)
-        figures = {name: dict(zip(SPLIT_KEYS, share.figures(), strict=True)) for name, share in shares.items()}
-        split = f"'{orjson.dumps(figures).decode()}'"
-    memory = f"{total.byte_minutes},{peak_bytes}" if total.metered_ms else "NULL,NULL"
-    seconds = f"{total.card_ms / 1000},{total.metered_ms / 1000},{total.guessed_ms / 1000}"
-    return f"{memory},{seconds},'{access}',{split}"
+class Row(NamedTuple):
+    amount: Amount
+    access: str
+    split: dict[str, dict[str, int]] | None
 
 
-def rows_of(lines: list[Line], holders: Mapping[str, Holder], names: Names) -> list[str]:
-    """A minute that was interrupted, or lived through twice, has several lines and still one row."""
-    minutes: dict[tuple[int, int, int], dict[str, Amount]] = defaultdict(dict)
-    peaks: dict[tuple[int, int, int], int] = defaultdict(int)
-    for run in runs(lines, (0, float("inf"))):
-        for holder, times, byte_minutes, peak_mib, total_peak_mib in card_uses(run, holders):
-            gpu_id, user_id = names.gpu_id(holder), names.user_id(holder.user)
-            for access, time in times.items():
-                for position, line in enumerate(run):
-                    key, amount = (int(line["t"] // 60 * 60), gpu_id, user_id), Amount(*time.figures())
-                    if access in byte_minutes:
-                        amount.byte_minutes = byte_minutes[access][position]
-                        amount.peak_bytes = int(peak_mib[access][position] * MIB)
-                        peaks[key] = max(peaks[key], int(total_peak_mib[position] * MIB))
-                    if (earlier := minutes[key].setdefault(access, amount)) is not amount:
-                        earlier.add(amount)
-    stamps = {moment: utc(moment) for moment in {key[0] for key in minutes}}
-    return [
-        f"('{stamps[key[0]]}',{names.server_id},{key[1]},{key[2]},{_values(minutes[key], peaks[key])})"
-        for key in sorted(minutes)
+# By the ids of the card and the user.
+MinuteRows = dict[tuple[int, int], Row]
+
+
+def rows_of(totals: Totals, since: int, ids: Ids) -> dict[int, MinuteRows]:
+    """By minute, from totals by minute, card and owner."""
+    shares: dict[tuple[int, object], dict[str, Amount]] = defaultdict(dict)
+    for (period, names, access), amount in totals.amounts.items():
+        shares[period, names][str(access)] = amount
+    minutes: dict[int, MinuteRows] = defaultdict(dict)
+    for (period, names), paths in shares.items():
+        if len(paths) == 1:
+            ((access, total),), split = paths.items(), None
+        else:
+            access, total = MIXED, Amount(peak_bytes=totals.joint_peaks[period, names])
+            split = {path: dict(zip(SPLIT_KEYS, astuple(share), strict=True)) for path, share in paths.items()}
+            for share in paths.values():
+                total.add(share)
+        minutes[since + 60 * period][ids.of_row(names)] = Row(total, access, split)
+    return minutes
+
+
+def read_rows(database: Database, server_id: int, since: int, until: int) -> dict[int, MinuteRows]:
+    minutes: dict[int, MinuteRows] = defaultdict(dict)
+    for moment, gpu_id, user_id, access, split, *figures in database.ask(
+        f"SELECT {MOMENT}, gpu_id, user_id, access, access_split, active_seconds * 1000, metered_seconds * 1000, "
+        "guessed_seconds * 1000, vram_bytes, peak_bytes "
+        f"FROM gpu_user_history WHERE {within(server_id, [(since, until)])}"
+    ):
+        amount = Amount(*[int(figure or 0) for figure in figures])
+        minutes[moment][gpu_id, user_id] = Row(amount, access, split and orjson.loads(split))
+    return minutes
+
+
+def has_more(one: MinuteRows, other: MinuteRows, unknown_gpu_id: int | None) -> bool:
+    """Whether one version of a minute is fuller than another. Who owns the use has no say, since that can change."""
+    sizes = [sum(row.amount.byte_minutes for row in rows.values()) for rows in (one, other)]
+    # Means are rounded to four figures, so a minute that has grown by a moment can seem to have shrunk.
+    if abs(sizes[0] - sizes[1]) > sizes[0] / 1000:
+        return sizes[0] > sizes[1]
+
+    def rank(rows: MinuteRows) -> tuple[bool, int]:
+        longest_ms: dict[int, int] = defaultdict(int)
+        for (gpu_id, _), row in rows.items():
+            longest_ms[gpu_id] = max(longest_ms[gpu_id], row.amount.card_ms)
+        return unknown_gpu_id not in longest_ms, 0 if sizes[0] else sum(longest_ms.values())
+
+    return rank(one) > rank(other)
+
+
+def _as_sql(row: Row) -> str:
+    """A row holds only numbers and words of our own, so it needs no escaping, which would halve a push's speed."""
+    amount, split = row.amount, f"'{orjson.dumps(row.split).decode()}'" if row.split else "NULL"
+    memory = f"{amount.byte_minutes},{amount.peak_bytes}" if amount.metered_ms else "NULL,NULL"
+    seconds = f"{amount.card_ms / 1000},{amount.metered_ms / 1000},{amount.guessed_ms / 1000}"
+    return f"{memory},{seconds},'{row.access}',{split}"
+
+
+def replace_minutes(database: Database, server_id: int, minutes: dict[int, MinuteRows]) -> int:
+    """Returns how many rows they have."""
+    stamps = {moment: f"'{utc(moment)}'" for moment in sorted(minutes)}
+    values = [
+        f"({stamp},{server_id},{gpu_id},{user_id},{_as_sql(row)})"
+        for moment, stamp in stamps.items()
+        for (gpu_id, user_id), row in minutes[moment].items()
     ]
+    with database.transaction():
+        listed = ",".join(stamps.values())
+        database.ask(f"DELETE FROM gpu_user_history WHERE server_id = {server_id} AND `timestamp` IN ({listed})")
+        for start in range(0, len(values), _ROWS_A_STATEMENT):
+            database.ask(f"INSERT INTO gpu_user_history VALUES {','.join(values[start : start + _ROWS_A_STATEMENT])}")
+        roll_up(database, server_id, min(minutes), max(minutes) + 60)
+    return len(values)

@@ -5,8 +5,9 @@ import time
 from gpuwho.database.connection import Database
 from gpuwho.errors import GpuwhoError
 
-# Names that differ in case or in trailing spaces are different users.
-_ENDING = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE=utf8mb4_nopad_bin"
+# MariaDB's and MySQL's. In both, names that differ in case or in trailing spaces are different users.
+_COLLATIONS = ("utf8mb4_nopad_bin", "utf8mb4_0900_bin")
+_ENDING = "ENGINE=InnoDB DEFAULT CHARSET=utf8mb4 COLLATE={collation}"
 _ACCESS = "VARCHAR(9) CHARACTER SET ascii NOT NULL"
 
 # The seconds that a row covers. Some zones' midnights cut an hour, but none cuts a quarter of one.
@@ -47,7 +48,7 @@ _TABLES = {
         size_bytes BIGINT NOT NULL, reaches DOUBLE NOT NULL, resume_from BIGINT, PRIMARY KEY (server_id, month)""",
 }
 
-# Each entry takes the schema one version on. MariaDB commits each statement, so each must be safe to repeat.
+# Each entry takes the schema one version on. The server commits each statement, so each must be safe to repeat.
 _MIGRATIONS = [[f"CREATE TABLE IF NOT EXISTS {name} ({columns}) {_ENDING}" for name, columns in _TABLES.items()]]
 VERSION = len(_MIGRATIONS)
 
@@ -84,8 +85,12 @@ def migrate(database: Database) -> None:
         present = _table_names(database)
         if "gpuwho_schema" not in present and (taken := sorted(present & _TABLES.keys())):
             raise GpuwhoError(f"{database.label} has a table `{taken[0]}` that is not gpuwho's: use an empty database")
-        database.ask(f"CREATE TABLE IF NOT EXISTS gpuwho_schema (version INT PRIMARY KEY) {_ENDING}")
+        offered = {row[0] for row in database.ask("SHOW COLLATION")}
+        if not (collation := next((name for name in _COLLATIONS if name in offered), None)):
+            raise GpuwhoError(f"{database.label} is too old: it takes MariaDB 10.2 or MySQL 8.0.17")
+        ending = _ENDING.format(collation=collation)
+        database.ask(f"CREATE TABLE IF NOT EXISTS gpuwho_schema (version INT PRIMARY KEY) {ending}")
         for version in range(version_of(database), VERSION):
             for statement in _MIGRATIONS[version]:
-                database.ask(statement)
+                database.ask(statement.format(collation=collation))
             database.ask("INSERT INTO gpuwho_schema VALUES (%s)", version + 1)

@@ -1,18 +1,25 @@
 """Servers' histories as the database has them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import Any
 
+from gpuwho.database import unmetered
 from gpuwho.database.connection import Database, connect
 from gpuwho.database.schema import ROLL_UPS, epoch, utc, version_of
 from gpuwho.database.sums import MOMENT, Stretches, Sum, sum_minutes, sum_roll_up, within
+from gpuwho.devices import Device
 from gpuwho.errors import GpuwhoError
-from gpuwho.history.query.amounts import Amounts, Holder, Record, Span
-from gpuwho.history.query.gaps import Gap
-from gpuwho.history.store.server_file import Device, Server
+from gpuwho.history.query import spans
+from gpuwho.history.query.amounts import Use
+from gpuwho.history.query.gaps import clipped
+from gpuwho.history.query.spans import Span
+from gpuwho.history.query.totals import Query, Totals
+from gpuwho.history.store.records import Gap
+from gpuwho.history.store.server_file import Server
 
+# In place of a month in `push_progress`, while a long push is under way.
+UNFINISHED = "partial"
 # A server that has been silent for longer than a few pushes is missing from the bill, which must say so.
 _SILENCE_S = 1800
 
@@ -31,72 +38,76 @@ def _split(stretches: Stretches, step_s: int) -> tuple[Stretches, Stretches]:
     return whole, rest
 
 
-class _Stored:
-    def __init__(self, database: Database, row: tuple[Any, ...], users: dict[int, str], now: float) -> None:
-        self._database, self._users, self._now = database, users, now
-        self._id, self.observed_until, *facts = row
-        self.state_dir: str | None = None
-        gpus = database.ask(
-            "SELECT gpu_id, uuid, gpu_index, model, mem_total_bytes, present FROM gpus WHERE server_id = %s", self._id
-        )
-        self._models: dict[int, str] = {gpu[0]: gpu[3] or "" for gpu in gpus}
-        self.server = Server(*facts)
-        self.server.gpus = [Device(*gpu[1:]) for gpu in gpus if gpu[3]]
-        firsts = database.ask(
-            f"SELECT {epoch('MIN(`timestamp`)')} FROM gpu_user_history WHERE server_id = %s "
-            f"UNION ALL SELECT {epoch('MIN(since)')} FROM unmetered_use WHERE server_id = %s",
-            *(self._id, self._id),
-        )
-        self.begins: float | None = min((first // 60 * 60 for (first,) in firsts if first is not None), default=None)
+class DatabaseSource:
+    """One server's history. It answers only a bill's query: by owner, card model and access path."""
 
-    def _amounts(self, edges: list[int]) -> Amounts:
+    def __init__(self, database: Database, server_id: int, users: dict[int, str], now: float) -> None:
+        self._database, self._id, self._users, self._now = database, server_id, users, now
+        own = f"WHERE server_id = {server_id}"
+        (row,) = database.ask(
+            f"SELECT observed_until, open_stays, (SELECT 1 FROM push_progress {own} AND month = '{UNFINISHED}'), "
+            f"(SELECT {epoch('MIN(`timestamp`)')} FROM gpu_user_history {own}), "
+            f"(SELECT {epoch('MIN(since)')} FROM unmetered_use {own}), "
+            f"identity, hostname, cores, threads, memory_bytes FROM servers {own}"
+        )
+        self.observed_until: float | None = row[0]
+        self.open_stays: str | None = row[1]
+        """Null until a push has finished."""
+        self.is_incomplete = bool(row[2]) or self.open_stays is None
+        self.first_minute: int | None = row[3]
+        self.begins: float | None = min((first // 60 * 60 for first in row[3:5] if first is not None), default=None)
+        self.server, self._models = Server(*row[5:]), dict[int, str | None]()
+        columns = "gpu_id, present, uuid, gpu_index, model, mem_total_bytes"
+        for gpu_id, is_present, *facts in database.ask(f"SELECT {columns} FROM gpus {own} ORDER BY gpu_id"):
+            device = Device(*facts)
+            self._models[gpu_id] = device.model
+            self.server.devices |= {facts[0]: device} if device.model else {}
+            self.server.removed |= set() if is_present else {facts[0]}
+
+    def gaps(self, since: float, until: float) -> list[Gap]:
+        moments = ", ".join(f"{epoch(end)} + MICROSECOND({end}) / 1e6" for end in ("since", "until"))
+        where = f"server_id = {self._id} AND since < '{utc(until)}' AND until > '{utc(since)}'"
+        found = self._database.ask(f"SELECT {moments}, reason, gpu_index FROM gaps WHERE {where} ORDER BY until")
+        return [Gap(begin, end, reason, None if gpu < 0 else gpu) for begin, end, reason, gpu in found]
+
+    def observed(self, since: float, until: float) -> list[Span]:
+        """Idle minutes have no rows, so this goes by the gaps."""
+        if not (self.first_minute and self.observed_until):
+            return []
+        gaps = spans.merged((gap.since, gap.until) for gap in self.gaps(since, until) if gap.gpu is None)
+        return spans.without((max(self.first_minute + 60, since), self.observed_until), gaps)
+
+    def _sums(self, edges: list[int]) -> Iterator[Sum]:
         # Cards of one model are summed together, under the id of the first.
         firsts = {model: gpu_id for gpu_id, model in reversed(self._models.items())}
         cases = "".join(f" WHEN {gpu_id} THEN {firsts[model]}" for gpu_id, model in self._models.items())
-        card, period = (
-            f"CASE gpu_id{cases} END" if cases else "gpu_id",
-            f"INTERVAL({MOMENT}, {', '.join(map(str, edges))}) - 1",
-        )
-        amounts, rest = Amounts(), list(pairwise(edges))
-        sums: list[Sum] = []
+        card = f"CASE gpu_id{cases} END" if cases else "gpu_id"
+        period, rest = f"INTERVAL({MOMENT}, {', '.join(map(str, edges))}) - 1", list(pairwise(edges))
         for table, step_s in ROLL_UPS.items():
             whole, rest = _split(rest, step_s)
-            sums += sum_roll_up(self._database, table, within(self._id, whole), period, card) if whole else ()
-        sums += sum_minutes(self._database, within(self._id, rest), period, card) if rest else ()
-        for index, gpu_id, user_id, access, amount in sums:
-            amounts[index, self._users.get(user_id, "unknown"), access, self._models.get(gpu_id, "")].add(amount)
-        return amounts
+            yield from sum_roll_up(self._database, table, within(self._id, whole), period, card) if whole else ()
+        yield from sum_minutes(self._database, within(self._id, rest), period, card) if rest else ()
 
-    def read(self, edges: list[int]) -> Record:
-        where = f"WHERE server_id = {self._id} AND since < '{utc(edges[-1])}' AND until > '{utc(edges[0])}'"
-        spans = [
-            Span(Holder(self._users.get(user_id, "unknown"), access, False, "", gpu), pid, begin, end)
-            for user_id, access, gpu, pid, begin, end in self._database.ask(
-                f"SELECT user_id, access, gpu_index, pid, {epoch('since')}, {epoch('until')} FROM unmetered_use {where}"
-            )
-        ]
-        moments = ", ".join(f"{epoch(end)} + MICROSECOND({end}) / 1e6" for end in ("since", "until"))
-        gaps = [
-            Gap(since, until, reason, None if gpu < 0 else gpu)
-            for since, until, reason, gpu in self._database.ask(
-                f"SELECT {moments}, reason, gpu_index FROM gaps {where}"
-            )
-        ]
+    def read(self, query: Query, edges: Sequence[float]) -> Use:
+        since, until, totals = edges[0], edges[-1], Totals(query, [round(edge * 1000) for edge in edges])
+        totals.add(unmetered.read_stays(self._database, self._id, since, until, self._users))
+        totals.finish()
+        for period, gpu_id, user_id, access, amount in self._sums(list(map(int, edges))):
+            if (owner := self._users.get(user_id, "unknown")) in (query.owners or [owner]):
+                totals.amounts[period, (owner, self._models.get(gpu_id)), access].add(amount)
+        gaps = self.gaps(since, until)
         if self.observed_until and self._now - self.observed_until > _SILENCE_S:
             explained_until = max([self.observed_until, *(gap.until for gap in gaps if gap.gpu is None)])
-            gaps.append(Gap(explained_until, self._now, "nothing later has been pushed", None))
-        return Record(self._amounts(edges), spans, gaps)
+            gaps.append(Gap(explained_until, self._now, "nothing later has been pushed"))
+        return Use(totals.amounts, {}, clipped(gaps, since, until))
 
 
 @contextmanager
-def histories_at(url: str, now: float) -> Iterator[list[_Stored]]:
+def sources_at(url: str, now: float) -> Iterator[list[DatabaseSource]]:
     with connect(url) as database:
         if not version_of(database):
             raise GpuwhoError(f"{database.label} holds no history: has `gpuwho push` run yet?")
         database.ask("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
         database.ask("START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT")
-        users = {user_id: name for user_id, name in database.ask("SELECT user_id, username FROM users")}  # noqa: C416
-        servers = database.ask(
-            "SELECT server_id, observed_until, identity, hostname, cores, threads, memory_bytes FROM servers"
-        )
-        yield [_Stored(database, row, users, now) for row in servers]
+        users = {row[0]: row[1] for row in database.ask("SELECT user_id, username FROM users")}
+        yield [DatabaseSource(database, row[0], users, now) for row in database.ask("SELECT server_id FROM servers")]

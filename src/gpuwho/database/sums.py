@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import orjson
+from msgspec.structs import astuple
 
 from gpuwho.database.connection import Database
 from gpuwho.database.schema import ROLL_UPS, epoch, utc
@@ -63,5 +64,5 @@ def roll_up(database: Database, server_id: int, since: int, until: int) -> None:
         database.ask(f"DELETE FROM {table} WHERE {where}")
         database.ask_for_each(
             f"INSERT INTO {table} VALUES ({', '.join(['%s'] * 10)})",
-            [(utc(moment), server_id, *names, *amount.figures()) for (moment, *names), amount in rows.items()],
+            [(utc(moment), server_id, *names, *astuple(amount)) for (moment, *names), amount in rows.items()],
         )

@@ -9,7 +9,8 @@ from gpuwho.devices import Device
 from gpuwho.devices.readings import COUNTERS, Reading
 from gpuwho.history.collect.events import end_event, start_event
 from gpuwho.history.collect.gauge_rows import Recorder, Sample
-from gpuwho.history.store.checkpoint import Checkpoint, Stay, Who
+from gpuwho.history.store.checkpoint import Checkpoint, OpenStay
+from gpuwho.history.store.records import Who
 from gpuwho.history.store.writer import Store, create_folders
 from gpuwho.history.windows.window_files import Mark, Marks, Window
 from gpuwho.live.runtime.shared_folders import create_spool
@@ -38,10 +39,10 @@ _STORIES = (
 LATEST_ID = _STORIES[-1].id
 
 
-def _stay(job: cast.Job, slurm_id: str | None, gpu: int, begin: int, end: int) -> Stay:
+def _stay(job: cast.Job, slurm_id: str | None, gpu: int, begin: int, end: int) -> OpenStay:
     user = cast.USERS[job.uid]
     who = Who(job.uid, user, job.command, user, False, f"uid {job.uid}", "slurm" if slurm_id else "jupyter", slurm_id)
-    stay = Stay(gpu, int(slurm_id or 2718) * 7, begin - 9, begin, who, uuid=cast.uuid_of(gpu), seen=end)
+    stay = OpenStay(gpu, int(slurm_id or 2718) * 7, begin - 9, begin, who, uuid=cast.uuid_of(gpu), seen=end)
     stay.sampled, stay.peak_bytes = True, job.mem_mib * MIB
     return stay
 

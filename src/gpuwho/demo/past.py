@@ -3,12 +3,14 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from gpuwho.demo import cast
-from gpuwho.history.collect import meter
+from gpuwho.devices import Device
 from gpuwho.history.collect.events import end_event, start_event
-from gpuwho.history.store.checkpoint import Checkpoint, Minute, Stay, Who
-from gpuwho.history.store.server_file import Device, Server, save_server
+from gpuwho.history.store.checkpoint import Checkpoint, OpenStay
+from gpuwho.history.store.records import Gap, Minute, Who
+from gpuwho.history.store.server_file import Server, save_server
 from gpuwho.history.store.writer import Store, create_folders
 from gpuwho.procs.owners.cgroups import parse_cgroups
 from gpuwho.units import GIB, MIB
@@ -31,7 +33,7 @@ _MINUTES = 35 * 24 * 60
 _OUTAGE = range(_MINUTES - 3 * 1440, _MINUTES - 3 * 1440 + 25)
 
 
-def _stays(device: Device, first: int, luck: random.Random) -> Iterator[tuple[Stay, range, int]]:
+def _stays(device: Device, first: int, luck: random.Random) -> Iterator[tuple[OpenStay, range, int]]:
     """Each stay on this GPU, its minutes, and its memory in MiB."""
     minute = 0
     while True:
@@ -48,13 +50,13 @@ def _stays(device: Device, first: int, luck: random.Random) -> Iterator[tuple[St
             first + 60 * begin,
             round(job.mem_mib * luck.uniform(0.6, 1.05) * (device.mem_total or 0) / (80 * GIB)),
         )
-        stay = Stay(
+        stay = OpenStay(
             device.index,
             luck.randint(2000, 4_000_000),
             t0 - 9,
             t0,
             who,
-            uuid=device.uuid,
+            uuid=device.id,
             seen=first + 60 * minutes.stop,
         )
         stay.sampled, stay.peak_bytes = True, mem_mib * MIB
@@ -67,18 +69,22 @@ def write_history(state_dir: str, now: float, number: int = 0) -> None:
     name, count, model, mem_gib, cores, memory_gib = SERVERS[number]
     devices = [Device(cast.uuid_of(gpu + 100 * number), gpu, model, mem_gib * GIB) for gpu in range(count)]
     create_folders(state_dir)
-    save_server(state_dir, Server(f"{number:032}", name, cores, 2 * cores, memory_gib * GIB, devices))
+    save_server(
+        state_dir, Server(f"{number:032}", name, cores, 2 * cores, memory_gib * GIB, {d.key: d for d in devices})
+    )
     first, luck = int(now // 60 - _MINUTES) * 60, random.Random(1 + number)
-    events, uses = [], defaultdict(list)
+    events, uses = [], defaultdict[int, list[Any]](list)
     for device in devices:
         for stay, minutes, mem_mib in _stays(device, first, luck):
             events += [start_event(stay), end_event(stay, stay.seen)]
             for minute in minutes:
                 idle = luck.random() * 60 > stay.util_seconds + 5
-                uses[minute].append((stay.id, 0, 60, mem_mib, mem_mib, 60 * idle))
-    blank = meter.minute_line(Minute(0, 60), None)
-    usage = [blank | {"t": first + 60 * m} | meter.as_columns(uses[m]) for m in range(_MINUTES) if m not in _OUTAGE]
-    usage.append(meter.gap_line(first + 60 * _OUTAGE.start, first + 60 * _OUTAGE.stop, "the collector was not running"))
+                uses[minute].append((stay.id, mem_mib, 60 * idle))
+    usage: list[Minute | Gap] = []
+    for minute in [minute for minute in range(_MINUTES) if minute not in _OUTAGE]:
+        ids, sizes, idles = ([use[place] for use in uses[minute]] for place in range(3))
+        usage.append(Minute(first + 60 * minute, 0, 60, ids, [0] * len(ids), [60] * len(ids), sizes, sizes, idles))
+    usage.append(Gap(first + 60 * _OUTAGE.start, first + 60 * _OUTAGE.stop, "the collector was not running"))
     store = Store(state_dir)
     store.add(sorted(events, key=lambda event: event["t"]), usage)
     store.commit(Checkpoint(observed_until=now, allowance_s=86400.0))

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import orjson
 
-from gpuwho.billing import sources
+from gpuwho import sources
 from gpuwho.billing.bill import Accounts, Bill, whole_minutes
 from gpuwho.billing.rates import Prices
 from gpuwho.errors import GpuwhoError, InputError

@@ -4,9 +4,9 @@ from gpuwho import csvtext
 from gpuwho.cli.render.columns import Cell, cells, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, Style
 from gpuwho.history import Line
-from gpuwho.history.query.dimensions import GROUPINGS
-from gpuwho.history.query.gaps import describe_gaps
-from gpuwho.history.query.report import FIGURES, Report
+from gpuwho.history.query.dimensions import DIMENSIONS
+from gpuwho.history.query.gaps import describe_gaps, unobserved_s
+from gpuwho.history.query.report import CARD_COLUMNS, FIGURES, Report
 from gpuwho.history.times import format_moment
 from gpuwho.jsonline import encode
 from gpuwho.text import inert, width
@@ -29,15 +29,14 @@ def notes(report: Report) -> list[str]:
 
 
 def as_json(report: Report) -> str:
-    query = report.query
     gaps = [gap.to_json() for gap in report.gaps]
-    document = {"from": int(query.since), "to": int(query.until), "files": report.file_count, "by": query.by}
-    rows = {"users" if query.by == "user" else "rows": report.rows}
-    return encode(document | rows | {"unobserved_s": round(report.unobserved_s, 1), "gaps": gaps}) + "\n"
+    document = {"from": int(report.since), "to": int(report.until), "files": report.file_count, "by": report.by}
+    rows = {"users" if report.by == "user" else "rows": report.rows}
+    return encode(document | rows | {"unobserved_s": round(unobserved_s(report.gaps), 1), "gaps": gaps}) + "\n"
 
 
 def as_csv(report: Report) -> str:
-    columns = (*GROUPINGS[report.query.by][0], *FIGURES)
+    columns = (*DIMENSIONS[report.by][0], *FIGURES, *CARD_COLUMNS * (report.by == "gpu"))
     return csvtext.encode([columns, *([row[column] for column in columns] for row in report.rows)])
 
 
@@ -63,9 +62,18 @@ def _bar(share: float, columns: int) -> str:
     return ("█" * whole + _EIGHTHS[eighths]).rstrip()
 
 
+def _shown_names(report: Report) -> tuple[str, ...]:
+    """A card's server and UUID are shown where its index alone does not tell the rows apart."""
+    if report.by != "gpu":
+        return DIMENSIONS[report.by][0]
+    has_servers = len({row["server"] for row in report.rows}) > 1
+    has_namesakes = len({(row["server"], row["gpu"]) for row in report.rows}) < len(report.rows)
+    return (*["server"] * has_servers, "gpu", *["uuid"] * has_namesakes)
+
+
 def as_text(report: Report, style: Style) -> str:
-    query, names = report.query, GROUPINGS[report.query.by][0]
-    window = f"{format_moment(query.since) if query.since else 'the beginning'} to {format_moment(query.until)}"
+    names = _shown_names(report)
+    window = f"{format_moment(report.since) if report.since else 'the beginning'} to {format_moment(report.until)}"
     if not report.rows:
         return "\n".join([f"no GPU use recorded from {window}", *map(inert, notes(report))]) + "\n"
 

@@ -11,6 +11,7 @@ from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line, Warn
 from gpuwho.history.collect import meter
 from gpuwho.history.collect.gauge_sampler import GaugeSampler
+from gpuwho.history.collect.observation import Listing
 from gpuwho.history.collect.observe import Observer
 from gpuwho.history.collect.recovery import recover
 from gpuwho.history.collect.tracker import Tick
@@ -18,12 +19,13 @@ from gpuwho.history.store import gauge_files
 from gpuwho.history.store.checkpoint import Checkpoint
 from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK, Lock
 from gpuwho.history.store.months import log_size, oversize_warning
-from gpuwho.history.store.server_file import Registrar
+from gpuwho.history.store.server_file import ServerFile
 from gpuwho.history.store.writer import Store, create_folders
-from gpuwho.live.model import Gpu, Snapshot
+from gpuwho.live.model import Snapshot
 from gpuwho.live.runtime import published
 from gpuwho.live.runtime.shared_folders import create_runtime_folders
 from gpuwho.live.snapshot import Snapshotter
+from gpuwho.procs.host import describe_host
 from gpuwho.procs.privacy import keeps_arguments, program_name
 
 # A single tick holds the resident's lock for an instant, to see whether it is taken.
@@ -40,7 +42,7 @@ class Collector:
         warn: Warn,
         echo: Callable[[list[Line]], None],
     ) -> None:
-        """`new_observer` is asked at each tick, so that changed rules apply. `echo` gets the events written."""
+        """`new_snapshotter` is asked at each tick, so that changed rules apply. `echo` gets the events written."""
         self._state_dir = state_dir
         self._new_snapshotter = new_snapshotter
         self._snapshotter = new_snapshotter()
@@ -51,8 +53,8 @@ class Collector:
         self._write_lock = Lock(state_dir, WRITE_LOCK)
         self._resident_lock = Lock(state_dir, RESIDENT_LOCK)
         self._sampler: GaugeSampler | None = None
-        self._registrar = Registrar(state_dir, warn)
-        self._gpus: list[Gpu] | None = None
+        self._server_file = ServerFile(state_dir, describe_host(), warn)
+        self._listings: list[Listing] | None = None
         self._unechoed: list[Line] = []
         self._complaints: dict[str, str | None] = {}
         create_folders(state_dir)
@@ -107,8 +109,8 @@ class Collector:
 
     def _recover(self) -> Checkpoint:
         checkpoint = recover(self._state_dir, self._warn)
-        if left_in_progress := gauge_files.parse_line(checkpoint.gauges):
-            self._store.add_gauges([left_in_progress])
+        if gauge_files.parse_line(checkpoint.gauges):
+            self._store.add_gauges([orjson.loads(checkpoint.gauges)])
         checkpoint.gauges = ""
         return checkpoint
 
@@ -162,8 +164,8 @@ class Collector:
         redact = self._redactor()
         for stay in checkpoint.open:
             stay.who.cmd = redact(stay.who.cmd)
-        seen, snapshot = observer.observe(self._snapshotter, redact, timeout_s)
-        self._gpus = snapshot.gpus if snapshot else None
+        seen, snapshot = observer.observe(self._snapshotter, checkpoint.open, redact, timeout_s)
+        self._listings = seen.listings if snapshot else None
         tick = Tick(checkpoint, seen)
         self._store.add(tick.events, tick.usage)
         self._unechoed += tick.events
@@ -174,6 +176,13 @@ class Collector:
             checkpoint.gauges = orjson.dumps(line).decode() if line else ""
         return seen.trouble, snapshot
 
+    def _describe_server(self, checkpoint: Checkpoint) -> None:
+        name, listings = self._snapshotter.settings.server_name, self._listings or ()
+        devices = {listing.device: not listing.trouble for listing in listings}
+        # A card that cannot be read may be one that the checkpoint never knew.
+        present = set(checkpoint.devices) if self._listings is not None and all(each.id for each in devices) else None
+        checkpoint.server_id = self._server_file.update(checkpoint.server_id, name, devices, present)
+
     def _write(self, checkpoint: Checkpoint) -> None:
         multiple = 0
         if self._log_limit_bytes:
@@ -182,8 +191,7 @@ class Collector:
             if multiple > checkpoint.log_warned:
                 self._warn(oversize_warning(size_bytes, self._log_limit_bytes))
         checkpoint.log_warned = multiple
-        name = self._snapshotter.settings.server_name
-        self._attempt("describe this server", lambda: self._registrar.record(checkpoint, name, self._gpus))
+        self._attempt("describe this server", lambda: self._describe_server(checkpoint))
         self._store.commit(checkpoint)
         written, self._unechoed = self._unechoed, []
         self._echo(written)

@@ -8,7 +8,7 @@ from gpuwho.errors import DriverError
 from gpuwho.history import Line
 from gpuwho.history.collect.gauge_rows import Incident, Recorder, Sample
 from gpuwho.history.collect.observation import Observation
-from gpuwho.history.store.checkpoint import Stay
+from gpuwho.history.store.checkpoint import OpenStay
 from gpuwho.live.runtime.shared_folders import MARKS
 from gpuwho.procs.clock import Clock
 
@@ -22,11 +22,11 @@ class GaugeSampler:
         self._readable: list[Device] = []
         self._errors: dict[str, list[Reading]] = {}
 
-    def tick(self, seen: Observation, stays: list[Stay], timeout_s: float, parting: bool) -> list[Line]:
+    def tick(self, seen: Observation, stays: list[OpenStay], timeout_s: float, parting: bool) -> list[Line]:
         """Returns the lines that it completes. A `parting` tick reads the counters, to end the rows before it."""
         clock = Clock(seen.now, seen.booted, seen.boot, backend().driver_stamp())
         monitor, listener = self._monitor, self._listener
-        views = [(Device(card.uuid, card.index), card.trouble) for card in seen.cards]
+        views = [(listing.device, listing.trouble) for listing in seen.listings]
         devices = [device for device, trouble in views if device.id and not trouble]
         sizes: dict[str | None, dict[str, int | None]] = {device.id: {} for device in devices}
         for stay in stays:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from gpuwho.history.store.checkpoint import Who
+from gpuwho.devices import Device
+from gpuwho.history.store.records import Who
 
 
 @dataclass(slots=True)
@@ -28,11 +29,12 @@ class AccountingRecord:
 
 
 @dataclass(slots=True)
-class CardView:
-    index: int
-    uuid: str | None
+class Listing:
+    """The processes on one card."""
+
+    device: Device
     trouble: str | None = None
-    """Why its list of processes cannot be trusted."""
+    """Why the list cannot be trusted."""
     sightings: list[Sighting] = field(default_factory=list)
     records: list[AccountingRecord] | None = None
     """Of finished processes; None where accounting is off."""
@@ -46,6 +48,8 @@ class Observation:
     """The clock less the time since boot. It changes only when the clock is stepped."""
     allowance_s: float
     sampled: bool
-    cards: list[CardView] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)
     trouble: str | None = None
     """Why the driver could not be asked at all."""
+    exited: set[str] = field(default_factory=set)
+    """The ids of those open stays, on cards that are no longer listed, whose processes are gone."""

@@ -1,12 +1,15 @@
 """Taking one tick's observation from the live machine."""
 
+import os
 import time
 from collections.abc import Callable
 
+from gpuwho._native import read_start_ticks
 from gpuwho.devices.readings import Finished
 from gpuwho.errors import DriverError
-from gpuwho.history.collect.observation import AccountingRecord, CardView, Observation, Sighting
-from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, Who
+from gpuwho.history.collect.observation import AccountingRecord, Listing, Observation, Sighting
+from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, OpenStay
+from gpuwho.history.store.records import Who
 from gpuwho.live.model import Gpu, Process, Snapshot
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.clock import read_clock
@@ -27,7 +30,7 @@ class Observer:
         self._last_look = time.monotonic()
 
     def observe(
-        self, snapshotter: Snapshotter, redact: Callable[[str], str], timeout_s: float | None = None
+        self, snapshotter: Snapshotter, stays: list[OpenStay], redact: Callable[[str], str], timeout_s: float | None
     ) -> tuple[Observation, Snapshot | None]:
         snapshot, trouble = None, None
         try:
@@ -38,19 +41,25 @@ class Observer:
         seen = Observation(clock.now, clock.boot, clock.booted, self.allowance_s, bool(self._interval_s))
         seen.trouble = trouble
         if snapshot:
-            seen.cards = [self._view(gpu, redact) for gpu in snapshot.gpus]
-            self._add_details(seen.cards, snapshot.gpus, snapshotter, timeout_s or snapshotter.patience_s())
+            seen.listings = [self._listing(gpu, redact) for gpu in snapshot.gpus]
+            self._add_details(seen.listings, snapshot.gpus, snapshotter, timeout_s or snapshotter.patience_s())
+            listed = {gpu.uuid for gpu in snapshot.gpus}
+            unlisted = [stay for stay in stays if stay.uuid not in listed and 0 < stay.pid < 1 << 32]
+            starts = read_start_ticks(os.fsencode(snapshotter.proc_root), [stay.pid for stay in unlisted])
+            seen.exited = {s.id for s, ticks in zip(unlisted, starts, strict=True) if not ticks or ticks != s.ticks}
         return seen, snapshot
 
     @staticmethod
-    def _view(gpu: Gpu, redact: Callable[[str], str]) -> CardView:
+    def _listing(gpu: Gpu, redact: Callable[[str], str]) -> Listing:
         sightings = [_sighting(process, False, redact) for process in gpu.procs]
         sightings += [_sighting(process, True, redact) for process in gpu.ignored]
-        return CardView(gpu.index, gpu.uuid, None if gpu.listed else gpu.reason, sightings)
+        return Listing(gpu.device, None if gpu.listed else gpu.reason, sightings)
 
-    def _add_details(self, cards: list[CardView], gpus: list[Gpu], snapshotter: Snapshotter, timeout_s: float) -> None:
+    def _add_details(
+        self, listings: list[Listing], gpus: list[Gpu], snapshotter: Snapshotter, timeout_s: float
+    ) -> None:
         look_back_s, self._last_look = time.monotonic() - self._last_look, time.monotonic()
-        readable = [(card, gpu) for card, gpu in zip(cards, gpus, strict=True) if gpu.listed]
+        readable = [(listing, gpu) for listing, gpu in zip(listings, gpus, strict=True) if gpu.listed]
         monitor = snapshotter.backend.monitor()
 
         def read(gpu: Gpu) -> tuple[dict[int, float], list[Finished] | None]:
@@ -64,11 +73,11 @@ class Observer:
             details = monitor.within(timeout_s, lambda: [read(gpu) for _, gpu in readable])
         except DriverError:
             return  # the snapshot stands without them
-        for (card, _), (activity, finished) in zip(readable, details, strict=True):
-            for sighting in card.sightings:
+        for (listing, _), (activity, finished) in zip(readable, details, strict=True):
+            for sighting in listing.sightings:
                 sighting.util = activity.get(sighting.pid)
             if finished is not None:
-                card.records = [
+                listing.records = [
                     AccountingRecord(
                         *done, snapshotter.rules.hide(Process(Record(done.pid), done.max_mem_bytes, False, 0))
                     )

@@ -1,29 +1,21 @@
-"""The tracker: from a ledger and what a tick saw, to the next ledger and the lines to write. No clock, no files."""
+"""From a checkpoint and what a tick saw, to the next checkpoint and the lines to write. No clock, no files."""
 
 from gpuwho.history import Line
-from gpuwho.history.collect import meter
+from gpuwho.history.collect import accounted, meter
 from gpuwho.history.collect.events import end_event, start_event
-from gpuwho.history.collect.observation import AccountingRecord, CardView, Observation, Sighting
-from gpuwho.history.store.checkpoint import Blindness, Checkpoint, Stay, Who, make_stay_id
+from gpuwho.history.collect.observation import AccountingRecord, Listing, Observation, Sighting
+from gpuwho.history.store.checkpoint import WHOLE_SERVER, Checkpoint, OpenGap, OpenStay, brief
+from gpuwho.history.store.event_files import make_stay_id
+from gpuwho.history.store.records import UNSEEN, Gap, Minute, Who
+from gpuwho.procs.clock import step_between
 
-UNSEEN = "it began and ended between two ticks"
 # 0.1.2 knew a process by its start time in epoch seconds, which drifts with the clock.
 _PST_TOLERANCE_S = 5
-# How far the driver's timestamps may be from ours.
-_RECORD_TOLERANCE_S = 2.0
-# The driver may list a process's record only once it has closed the GPU, which can be long after we last saw it.
-_ACCOUNTED_LIFE_S = 86400.0
+# A card that has dropped off the list may come back. After this long it is gone, whatever lives on of its processes.
+_UNLISTED_PATIENCE_S = 600.0
 
 
-def accounted_key(uuid: str | None, gpu: int, pid: int) -> str:
-    return f"{uuid or gpu}/{pid}"
-
-
-def _is_on(stay: Stay, card: CardView) -> bool:
-    return stay.uuid == card.uuid if stay.uuid and card.uuid else stay.gpu == card.index
-
-
-def _is_same_process(stay: Stay, sighting: Sighting) -> bool:
+def _is_same_process(stay: OpenStay, sighting: Sighting) -> bool:
     if stay.ticks is not None and sighting.ticks is not None:
         return stay.ticks == sighting.ticks
     return not stay.pst or not sighting.pst or abs(stay.pst + stay.step_s - sighting.pst) <= _PST_TOLERANCE_S
@@ -36,39 +28,45 @@ def _certainty(who: Who) -> int:
 
 
 class Tick:
-    """Updates `ledger` in place, and leaves what is to be written in `events` and `usage`."""
+    """Updates `checkpoint` in place, and leaves what is to be written in `events` and `usage`.
+
+    A `card` is a device's id, or its index as text where the id has never been known.
+    """
 
     def __init__(self, checkpoint: Checkpoint, seen: Observation) -> None:
-        self._ledger, self._seen = checkpoint, seen
+        self._checkpoint, self._seen = checkpoint, seen
         self.events: list[Line] = []
-        self.usage: list[Line] = []
+        self.usage: list[Minute | Gap] = []
         self._holdings: list[meter.Holding] = []
 
+        checkpoint.devices = {stay.uuid: stay.gpu for stay in checkpoint.open if stay.uuid} | checkpoint.devices
         self._follow_clock()
         if seen.trouble:
-            self._go_blind("", seen.trouble)
+            self._open_gap(WHOLE_SERVER, seen.trouble)
             return
-        observed_from = self._end_any_gap()
-        unplaced, checkpoint.open = checkpoint.open, []
-        for card in seen.cards:
-            here = [stay for stay in unplaced if _is_on(stay, card)]
-            unplaced = [stay for stay in unplaced if not _is_on(stay, card)]
-            self._look_at(card, here, observed_from)
-        # A card that has dropped off the list has not said that its jobs are over.
-        checkpoint.open += unplaced
-        for stay in unplaced:
-            if stay.gpu >= len(seen.cards):
-                self._go_blind(str(stay.gpu), "the driver no longer lists it")
-        self.usage += meter.advance(checkpoint, observed_from, seen.now, self._holdings)
+        self._observed_from = self._close_server_gap()
+        cards = self._identify_cards()
+        stays: dict[str, list[OpenStay]] = {card: [] for card in [*cards.values(), *checkpoint.devices]}
+        stays |= {card: [] for card in checkpoint.gaps}
+        for stay in checkpoint.open:
+            stays.setdefault(stay.uuid or cards.get(stay.gpu, str(stay.gpu)), []).append(stay)
+        checkpoint.open = []
+        for listing in seen.listings:
+            card = cards[listing.device.index]
+            self._look_at(card, listing, stays.pop(card, []))
+        for card, unplaced in stays.items():
+            self._miss(card, unplaced)
+        accounted.forget_old_pids(checkpoint, seen.now)
+        self.usage += meter.advance(checkpoint, self._observed_from, seen.now, self._holdings)
         checkpoint.observed_until, checkpoint.allowance_s = seen.now, seen.allowance_s
 
     def _follow_clock(self) -> None:
-        checkpoint, seen = self._ledger, self._seen
+        checkpoint, seen = self._checkpoint, self._seen
         rebooted = None not in (checkpoint.boot, seen.boot) and checkpoint.boot != seen.boot
-        if rebooted or checkpoint.step_to(seen.booted):
+        if rebooted or step_between(checkpoint.booted, seen.booted):
             self.usage += meter.close_minute(checkpoint)
         if rebooted:
-            self._go_blind("", "the machine restarted")
+            self._open_gap(WHOLE_SERVER, "the machine restarted")
         checkpoint.follow_clock(seen.boot, seen.booted)
 
         stays, checkpoint.open = checkpoint.open, []
@@ -80,57 +78,92 @@ class Tick:
                 stay.sampled = False
                 self.events.append(end_event(stay, seen.now))
 
-    def _go_blind(self, key: str, reason: str) -> None:
-        since = min(self._ledger.observed_until or self._seen.now, self._seen.now)
-        self._ledger.blind.setdefault(key, Blindness(since, reason))
+    def _open_gap(self, card: str, reason: str, index: int | None = None) -> OpenGap:
+        since = min(self._checkpoint.observed_until or self._seen.now, self._seen.now)
+        return self._checkpoint.gaps.setdefault(card, OpenGap(since, reason, index))
 
-    def _end_any_gap(self) -> float:
+    def _close_gap(self, card: str) -> bool:
+        if gap := self._checkpoint.gaps.pop(card, None):
+            uuid = card if card in self._checkpoint.devices else None
+            self.usage.append(Gap(brief(max(gap.since, 0)), brief(self._seen.now), gap.reason, gap.gpu, uuid))
+        return bool(gap)
+
+    def _close_server_gap(self) -> float:
         """Returns the time from which this tick can vouch for what it saw."""
-        checkpoint, now = self._ledger, self._seen.now
+        checkpoint, now = self._checkpoint, self._seen.now
         before = now if checkpoint.observed_until is None else checkpoint.observed_until
         if now - before > checkpoint.allowance_s:
-            self._go_blind("", "the collector was not running")
-        blindness = checkpoint.blind.pop("", None)
-        if blindness or before > now:
+            self._open_gap(WHOLE_SERVER, "the collector was not running")
+        if WHOLE_SERVER in checkpoint.gaps or before > now:
             self.usage += meter.close_minute(checkpoint)
-        if blindness:
-            self.usage.append(meter.gap_line(blindness.since, now, blindness.reason))
-        return now if blindness else min(before, now)
+        return now if self._close_gap(WHOLE_SERVER) else min(before, now)
 
-    def _look_at(self, card: CardView, stays: list[Stay], observed_from: float) -> None:
-        checkpoint, now = self._ledger, self._seen.now
-        if card.trouble:
-            self._go_blind(str(card.index), card.trouble)
+    def _identify_cards(self) -> dict[int, str]:
+        """The card at each index. A lost one has no id to give, and is taken for the missing one that was there."""
+        checkpoint, devices = self._checkpoint, [listing.device for listing in self._seen.listings]
+        listed = {device.id: device.index for device in devices if device.id}
+        missing = {index: card for card, index in checkpoint.devices.items() if card not in listed}
+        cards = {device.index: device.id or missing.get(device.index, str(device.index)) for device in devices}
+        checkpoint.devices |= listed
+        for index, card in cards.items():
+            if gap := checkpoint.gaps.pop(str(index), None):
+                checkpoint.gaps.setdefault(card, gap)
+        return cards
+
+    def _miss(self, card: str, stays: list[OpenStay]) -> None:
+        """A card that has dropped off the list. Its time is a gap until it comes back or is known to be gone."""
+        checkpoint, seen = self._checkpoint, self._seen
+        is_new = card not in checkpoint.gaps
+        index = checkpoint.devices.get(card, stays[0].gpu if stays else None)
+        gap = self._open_gap(card, "the driver no longer lists it", index)
+        may_be_listed = any(listing.trouble and not listing.device.id for listing in seen.listings)
+        may_be_in_use = any(stay.id not in seen.exited for stay in stays)
+        # A list with no cards at all is more likely a blind driver than an empty server.
+        is_overdue = seen.listings and seen.now - gap.since > _UNLISTED_PATIENCE_S
+        if (may_be_listed or may_be_in_use) and not is_overdue:
             checkpoint.open += stays
             return
-        if blindness := checkpoint.blind.pop(str(card.index), None):
-            self.usage.append(meter.gap_line(blindness.since, now, blindness.reason, card.index))
+        if is_new and self._observed_from == seen.now:
+            del checkpoint.gaps[card]  # the whole server's gap covers it
+        self._close_gap(card)
+        self.events += [end_event(stay, seen.now) for stay in stays]
+        checkpoint.devices.pop(card, None)
+
+    def _look_at(self, card: str, listing: Listing, stays: list[OpenStay]) -> None:
+        checkpoint, now, observed_from = self._checkpoint, self._seen.now, self._observed_from
+        if listing.trouble:
+            self._open_gap(card, listing.trouble, listing.device.index)
+            checkpoint.open += stays
+            return
+        if self._close_gap(card):
             observed_from = now
 
-        newcomers = {sighting.pid: sighting for sighting in card.sightings}
-        records = {record.pid: record for record in card.records or ()}
+        newcomers = {sighting.pid: sighting for sighting in listing.sightings}
+        records = {record.pid: record for record in listing.records or ()}
+        if listing.records is not None:
+            accounted.follow_clock(checkpoint, card, listing.records, observed_from)
         for stay in stays:
             sighting = newcomers.get(stay.pid)
             if sighting and _is_same_process(stay, sighting):
-                self._carry_on(stay, card, newcomers.pop(stay.pid), max(observed_from, stay.seen))
+                self._carry_on(stay, listing, newcomers.pop(stay.pid), max(observed_from, stay.seen))
             else:
-                self._end(stay, card, records.get(stay.pid))
+                self._end(stay, card, listing, records.get(stay.pid))
         for record in records.values():
-            self._count_if_unseen(card, record)
+            self._count_if_unseen(card, listing, record)
         for sighting in newcomers.values():
             if not sighting.hidden:
-                self._begin(card, sighting)
-        if card.records is not None:
-            self._note_accounted(card)
+                self._begin(listing, sighting)
+        for sighting in listing.sightings if listing.records is not None else ():
+            accounted.note_seen(checkpoint, card, sighting.pid, now)
 
-    def _begin(self, card: CardView, sighting: Sighting) -> None:
-        seen, pid = self._seen, sighting.pid
-        stay = Stay(card.index, pid, sighting.pst, int(seen.now), sighting.who, make_stay_id(seen.now, card.index, pid))
-        stay.booted = seen.booted
-        self._carry_on(stay, card, sighting, seen.now)
+    def _begin(self, listing: Listing, sighting: Sighting) -> None:
+        now, index, pid = self._seen.now, listing.device.index, sighting.pid
+        stay = OpenStay(index, pid, sighting.pst, int(now), sighting.who, make_stay_id(now, index, pid))
+        stay.booted = self._seen.booted
+        self._carry_on(stay, listing, sighting, now)
         self.events.append(start_event(stay))
 
-    def _carry_on(self, stay: Stay, card: CardView, sighting: Sighting, since: float) -> None:
+    def _carry_on(self, stay: OpenStay, listing: Listing, sighting: Sighting, since: float) -> None:
         seen = self._seen
         sizes = [size for size in (stay.mem_bytes, sighting.mem_bytes) if size is not None]
         if since < seen.now:
@@ -139,56 +172,42 @@ class Tick:
             if sighting.util is not None:
                 stay.sampled_s += seen.now - since
                 stay.util_seconds += sighting.util * (seen.now - since)
+        elif stay.latest > stay.seen:
+            stay.latest += seen.now - stay.seen  # unobserved time is counted on the clock from before it went back
         if sizes:
             stay.peak_bytes = max(stay.peak_bytes or 0, *sizes)
         stay.seen, stay.mem_bytes, stay.sampled = seen.now, sighting.mem_bytes, stay.sampled or seen.sampled
-        stay.uuid, stay.boot = stay.uuid or card.uuid, seen.boot
+        stay.uuid, stay.boot = stay.uuid or listing.device.id, seen.boot
         if stay.ticks is None:
             stay.ticks = sighting.ticks
         # A name that could not be looked up, or a launcher that has since dropped root. What 0.1.2 named stays.
-        named_by_old_tool = stay.who.owner is None and stay.who.user not in ("unknown", "root", str(stay.who.uid))
+        named_by_old_tool = stay.who.owner is None and stay.who.user not in ("", "unknown", "root", str(stay.who.uid))
         if not named_by_old_tool and _certainty(sighting.who) > _certainty(stay.who):
             stay.who = sighting.who
-        self._ledger.open.append(stay)
+        self._checkpoint.open.append(stay)
 
-    def _end(self, stay: Stay, card: CardView, record: AccountingRecord | None) -> None:
+    def _end(self, stay: OpenStay, card: str, listing: Listing, record: AccountingRecord | None) -> None:
         # A record may be of an earlier or a later process with the same pid.
-        last_seen = stay.seen - stay.step_s
-        if record and not (
-            record.start <= last_seen + _RECORD_TOLERANCE_S and record.end >= stay.t0 - _RECORD_TOLERANCE_S
-        ):
+        last_seen, slack_s = stay.seen - stay.step_s, accounted.TOLERANCE_S
+        if record and record.start <= last_seen + slack_s and record.end >= stay.t0 - slack_s:
+            accounted.note_record(self._checkpoint, card, record)
+        else:
             record = None
+            if listing.records is not None:
+                accounted.note_seen(self._checkpoint, card, stay.pid, max(last_seen, stay.seen))
         self.events.append(end_event(stay, self._seen.now, record))
-        if card.records is not None:
-            self._account(card, stay.pid, max(last_seen, stay.seen))
 
-    def _account(self, card: CardView, pid: int, until: float) -> None:
-        key = accounted_key(card.uuid, card.index, pid)
-        self._ledger.accounted[key] = max(self._ledger.accounted.get(key, 0.0), until)
-
-    def _count_if_unseen(self, card: CardView, record: AccountingRecord) -> None:
+    def _count_if_unseen(self, card: str, listing: Listing, record: AccountingRecord) -> None:
         """A process that began and ended between two ticks."""
-        accounted = self._ledger.accounted.get(accounted_key(card.uuid, card.index, record.pid), 0.0)
-        if record.start <= max(accounted + _RECORD_TOLERANCE_S, self._ledger.accounted_before):
+        now, device = self._seen.now, listing.device
+        if accounted.is_dealt_with(self._checkpoint, card, record):
             return
         # One that is still listed ended after the snapshot, and is dealt with as a sighting.
-        if record.end >= self._seen.now - _RECORD_TOLERANCE_S and any(s.pid == record.pid for s in card.sightings):
+        if record.end >= now - accounted.TOLERANCE_S and any(each.pid == record.pid for each in listing.sightings):
             return
-        self._account(card, record.pid, record.start)
-        if not record.hidden:
-            begin, identity = int(record.start), make_stay_id(record.start, card.index, record.pid)
-            who = Who(evidence=UNSEEN)
-            stay = Stay(card.index, record.pid, begin, begin, who, identity, card.uuid)
-            self.events += [start_event(stay), end_event(stay, max(self._seen.now, record.end), record)]
-
-    def _note_accounted(self, card: CardView) -> None:
-        checkpoint, now = self._ledger, self._seen.now
-        for sighting in card.sightings:
-            self._account(card, sighting.pid, now)
-        prefix = accounted_key(card.uuid, card.index, 0)[:-1]
-        listed = {f"{prefix}{record.pid}" for record in card.records or ()}
-        checkpoint.accounted = {
-            key: until
-            for key, until in checkpoint.accounted.items()
-            if until > now - _ACCOUNTED_LIFE_S or key in listed or not key.startswith(prefix)
-        }
+        accounted.note_record(self._checkpoint, card, record)
+        # One that begins in the future is from before the clock went back, and may be that of a stay we saw.
+        if not record.hidden and record.start <= now + accounted.TOLERANCE_S:
+            begin, stay_id = int(record.start), make_stay_id(record.start, device.index, record.pid)
+            stay = OpenStay(device.index, record.pid, begin, begin, Who(evidence=UNSEEN), stay_id, device.id)
+            self.events += [start_event(stay), end_event(stay, max(now, record.end), record)]

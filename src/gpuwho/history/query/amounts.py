@@ -1,27 +1,25 @@
-"""Use of the GPUs, in whole numbers so that every route to a sum gives the same one."""
+"""The sums that a query gives."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
-from gpuwho.history.query.gaps import Gap
-from gpuwho.history.store.server_file import Server
+from msgspec import Struct
 
-ACCESS_PATHS = ("shell", "slurm", "jupyter", "container", "service", "unknown")
-MINUTE_MS = 60_000
+from gpuwho.history.store.records import Gap
+
 # Of byte-minutes.
 GIB_HOUR = 60 << 30
+HOUR_MS = 3_600_000
 
 
-class Amount:
-    __slots__ = ("card_ms", "metered_ms", "guessed_ms", "byte_minutes", "peak_bytes")
+class Amount(Struct, gc=False):
+    """Use of the cards, in whole numbers so that every route to a sum gives the same one."""
 
-    def __init__(
-        self, card_ms: int = 0, metered_ms: int = 0, guessed_ms: int = 0, byte_minutes: int = 0, peak_bytes: int = 0
-    ) -> None:
-        self.card_ms, self.guessed_ms = card_ms, guessed_ms
-        self.metered_ms = metered_ms
-        """The part that has memory records. With none, the next two are unknown."""
-        self.byte_minutes, self.peak_bytes = byte_minutes, peak_bytes
+    card_ms: int = 0
+    metered_ms: int = 0
+    """The part that has memory records. With none, the last two are unknown."""
+    guessed_ms: int = 0
+    byte_minutes: int = 0
+    peak_bytes: int = 0
 
     def add(self, other: "Amount") -> None:
         self.card_ms += other.card_ms
@@ -31,89 +29,36 @@ class Amount:
         if other.peak_bytes > self.peak_bytes:
             self.peak_bytes = other.peak_bytes
 
-    def figures(self) -> tuple[int, int, int, int, int]:
-        return self.card_ms, self.metered_ms, self.guessed_ms, self.byte_minutes, self.peak_bytes
+
+class StayTotals(Struct, gc=False):
+    """Sums in which each stay counts for itself, however many were on a card. The database does not keep these."""
+
+    count: int = 0
+    begun: int = 0
+    """Those of them that began in the period."""
+    held_s: float = 0.0
+    guessed_s: float = 0.0
+    metered_s: float = 0.0
+    rated_s: float = 0.0
+    util_seconds: float = 0.0
+    """Percent times seconds, over `rated_s`."""
+    peak_mib: float | None = None
+    idle_s: float | None = None
+
+    def add(self, other: "StayTotals") -> None:
+        for name in ("count", "begun", "held_s", "guessed_s", "metered_s", "rated_s", "util_seconds"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        if other.peak_mib is not None:
+            self.peak_mib = max(self.peak_mib or 0, other.peak_mib)
+        if other.idle_s is not None:
+            self.idle_s = (self.idle_s or 0) + other.idle_s
 
 
-class Amounts(dict[tuple[int, str, str, str], Amount]):
-    """By period, user, access path and GPU model."""
+class Use(NamedTuple):
+    """One server's, in one window. A key has a period's number and the values of the query's dimensions."""
 
-    def __missing__(self, key: tuple[int, str, str, str]) -> Amount:
-        amount = self[key] = Amount()
-        return amount
-
-
-class Holder(NamedTuple):
-    """Whose a stay is, and on which card."""
-
-    user: str
-    access: str
-    guess: bool
-    uuid: str
-    gpu: int
-
-
-class Span(NamedTuple):
-    """A stay, or part of one, from a time without memory records."""
-
-    holder: Holder
-    pid: int
-    begin: int
-    end: int
-
-
-class Presence(NamedTuple):
-    begin_ms: int
-    end_ms: int
-    access: str
-    guess: bool
-    metered: bool
-
-
-def overlaps(presences: Sequence[Presence]) -> Iterator[tuple[int, set[int]]]:
-    """Each stretch in which the same ones are there: its length, and their positions."""
-    changes = sorted(
-        (moment, position) for position, each in enumerate(presences) for moment in (each.begin_ms, each.end_ms)
-    )
-    here: set[int] = set()
-    since = 0
-    for moment, position in changes:
-        if here and moment > since:
-            yield moment - since, here
-        here ^= {position}
-        since = moment
-
-
-def share_time(presences: Sequence[Presence]) -> dict[str, Amount]:
-    """One user's time on one card, by access path. Paths that overlap share that time equally."""
-    shares = {each.access: Amount() for each in presences}
-    for length_ms, here in overlaps(presences):
-        present = [presences[position] for position in here]
-        paths = sorted({each.access for each in present})
-        for rank, access in enumerate(paths):
-            part_ms, amount = (length_ms + rank) // len(paths), shares[access]
-            amount.card_ms += part_ms
-            amount.metered_ms += part_ms * any(each.metered for each in present if each.access == access)
-            amount.guessed_ms += part_ms * any(each.guess for each in present if each.access == access)
-    return shares
-
-
-class Record(NamedTuple):
-    """What a source has of one server in one window."""
-
-    amounts: Amounts
-    spans: list[Span]
+    amounts: dict[tuple[int, Any, str | None], Amount]
+    """The key ends with the access path, if the query tells those apart."""
+    stays: dict[tuple[int, Any], StayTotals]
     gaps: list[Gap]
-
-
-class History(Protocol):
-    """One server's, by one route."""
-
-    server: Server
-    begins: float | None
-    """The first minute that it has."""
-    observed_until: float | None
-    state_dir: str | None
-
-    def read(self, edges: list[int]) -> Record:
-        """`edges` are whole minutes. They bound the periods, and the first and last bound the window."""
+    file_count: int = 0

@@ -1,24 +1,12 @@
-"""The ways in which a report can group its rows."""
+"""What a report's rows can be."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
-from gpuwho.history import Line
+from gpuwho.history.query.stays import Stay
 
 _INTERPRETERS = ("python", "torchrun", "bash", "sh", "julia", "Rscript", "node")
-
-
-def _text(who: Line, key: str, default: str | None) -> str | None:
-    value = who.get(key)
-    return value if value and type(value) is str else default
-
-
-def owner_of(who: Line) -> str:
-    owner = who.get("owner") or who.get("user")
-    if owner and type(owner) is str:
-        return owner
-    uid = who.get("uid")
-    return str(uid) if type(uid) is int and uid >= 0 else "unknown"
 
 
 def command_name(command: str) -> str:
@@ -35,19 +23,18 @@ def command_name(command: str) -> str:
     return program
 
 
-def _job(who: Line) -> tuple[Any, ...]:
-    if job := _text(who, "job", None):
-        return job, None, owner_of(who), None
+def _job(stay: Stay) -> tuple[Any, ...]:
+    who = stay.who
     # Outside Slurm a job is a process. The start time, which no column shows, tells reused pids apart.
-    return None, who.get("pid"), owner_of(who), command_name(_text(who, "cmd", "") or ""), who.get("pst")
+    return (who.job, None, stay.owner, None) if who.job else (None, who.pid, stay.owner, command_name(who.cmd), who.pst)
 
 
 # The columns that name a row, and the function that gives their values. Days are told apart by period.
-GROUPINGS: dict[str, tuple[tuple[str, ...], Callable[[Line], Any]]] = {
-    "user": (("user",), owner_of),
+DIMENSIONS: dict[str, tuple[tuple[str, ...], Callable[[Stay], Any]]] = {
+    "user": (("user",), attrgetter("owner")),
     "job": (("job", "pid", "user", "command"), _job),
-    "gpu": (("gpu",), lambda who: who.get("gpu")),
+    "gpu": (("gpu",), attrgetter("device")),
     "day": (("day",), lambda _: None),
-    "access": (("access",), lambda who: _text(who, "access", "unknown")),
-    "command": (("command",), lambda who: command_name(_text(who, "cmd", "") or "")),
+    "access": (("access",), lambda stay: stay.who.access or "unknown"),
+    "command": (("command",), lambda stay: command_name(stay.who.cmd)),
 }

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator
 
 from gpuwho.history import Line, Warn
-from gpuwho.history.store.event_files import Joiner
-from gpuwho.history.store.lines import LineReader, open_if_present
-from gpuwho.history.store.months import CARRIED_NAME, EVENTS, MonthFile, list_files, month_of
+from gpuwho.history.store.event_files import Joiner, list_logs
+from gpuwho.history.store.lines import LogReader, open_log
+from gpuwho.history.store.months import EVENTS, MonthFile, list_files, month_of
+from gpuwho.history.store.records import End, Event, Start
 
-# An event, and the line that says whose it is: an end in 0.1.2's form names nobody, but its start does.
-Entry = tuple[Line, Line]
+# A line as written, its record, and the record that says whose it is: an end of 0.1.2's names nobody.
+Entry = tuple[Line, Start | End, Event]
 
 
 class EventStream:
@@ -17,12 +18,10 @@ class EventStream:
 
     def __init__(self, state_dir: str, since: float, warn: Warn) -> None:
         self._state_dir, self._since, self._warn = state_dir, since, warn
-        self._joiner = Joiner()
-        self._readers: dict[str, LineReader] = {}
+        self._readers: dict[str, LogReader[Start | End]] = {}
         self._months_read: set[str] = set()
-        # Not to be listed, but they name the owners of jobs whose starts were pruned.
-        for _ in self._joiner.read(f"{state_dir}/{CARRIED_NAME}", warn) if os.path.isdir(state_dir) else ():
-            pass
+        # Not to be listed, but the carried starts name the owners of stays whose starts were pruned.
+        self._joiner = Joiner().skim(list_logs(state_dir)[:1], warn)
 
     def read(self, following: bool = False) -> Iterator[list[Entry]]:
         """What has not been read yet. When `following`, an unfinished last line is left for the next call."""
@@ -39,9 +38,9 @@ class EventStream:
 
     def _begin(self, file: MonthFile, following: bool) -> Iterator[list[Entry]]:
         if file.month not in self._months_read:
-            self._joiner.begin_month()
+            self._joiner.begin_file()
         self._months_read.add(file.month)
-        if reader := open_if_present(file.path, self._warn):
+        if reader := open_log(file.path, Start | End, self._warn):
             may_grow = following and not reader.path.endswith(".gz")
             yield from self._drain(reader, may_grow)
             if may_grow:
@@ -49,16 +48,16 @@ class EventStream:
             else:
                 reader.close()
 
-    def _drain(self, reader: LineReader, growing: bool) -> Iterator[list[Entry]]:
+    def _drain(self, reader: LogReader[Start | End], growing: bool) -> Iterator[list[Entry]]:
         for batch in reader.batches(growing):
-            events: list[Line] = []
-            pairs = self._joiner.feed(batch, reader, events)
-            starts = {id(end): start for start, end in pairs if start and "user" not in end}
+            events: list[Start | End] = []
+            starts = {id(end): start for start, end in self._joiner.feed(batch, events) if start and not end.user}
+            lines = dict(zip(map(id, batch), reader.as_written, strict=True))
             self._joiner.startless.clear()
-            yield [(event, starts.get(id(event), event)) for event in events if event["t"] >= int(self._since)]
+            yield [(lines[id(each)], each, starts.get(id(each), each)) for each in events if each.t >= int(self._since)]
 
 
-def _is_superseded(reader: LineReader) -> bool:
+def _is_superseded(reader: LogReader[Start | End]) -> bool:
     """Whether the file was deleted, replaced or cut short. If it is read again, the joiner drops the repeats."""
     try:
         return not os.path.samestat(os.stat(reader.path), reader.status) or reader.shrank()

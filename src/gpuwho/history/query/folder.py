@@ -1,168 +1,207 @@
-"""A server's history as its state directory has it."""
+"""A server's history as its state directory has it: the stays of the event log, joined to their usage."""
 
-from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
-from gpuwho.history import Line, Warn
-from gpuwho.history.collect import meter
-from gpuwho.history.collect.tracker import UNSEEN
-from gpuwho.history.query.amounts import ACCESS_PATHS, Amounts, Holder, Record, Span
-from gpuwho.history.query.dimensions import owner_of
-from gpuwho.history.query.gaps import Gap, ongoing_gaps
-from gpuwho.history.query.minutes import card_uses, runs
-from gpuwho.history.query.stays import IntervalReader
-from gpuwho.history.query.usage_totals import Tallies
-from gpuwho.history.store import usage_files
-from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
-from gpuwho.history.store.lines import collection_paused
-from gpuwho.history.store.months import USAGE, list_files, month_of
-from gpuwho.history.store.server_file import NAME_LIMIT, first_event, load_server
-from gpuwho.history.times import LATEST
+from gpuwho.devices import Device
+from gpuwho.history import Warn
+from gpuwho.history.query.amounts import Use
+from gpuwho.history.query.gaps import Timeline, clipped
+from gpuwho.history.query.minutes import Run
+from gpuwho.history.query.presence import note_usage, unobserved_parts
+from gpuwho.history.query.spans import Span
+from gpuwho.history.query.stays import AFTER_THE_LOG, Presence, Stay, StayReader
+from gpuwho.history.query.totals import Query, Totals
+from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, load_checkpoint_if_sound
+from gpuwho.history.store.event_files import as_takeover_id, make_stay_id
+from gpuwho.history.store.lines import collection_paused, quietly
+from gpuwho.history.store.months import month_of, month_start
+from gpuwho.history.store.records import UNSEEN, Event, Gap, Minute
+from gpuwho.history.store.server_file import first_event, load_server
+from gpuwho.history.store.usage_files import UsageFiles
 from gpuwho.procs.clock import step_between
-from gpuwho.units import MIB
 
-# A stay's times in the event log and in the usage files differ by however far the clock was stepped.
-_CLOCK_SLACK_S = 7 * 86400
 _MISSING = "its usage records are missing or damaged"
+_NOBODY = Event(t=0, gpu=-1, pid=0, pst=0)
+UNKNOWN_DEVICE = Device(None, -1)
 
 
-def holder_of(who: Line) -> Holder:
-    access, uuid = who.get("access"), who.get("uuid")
-    return Holder(
-        owner_of(who)[:NAME_LIMIT],
-        access if access in ACCESS_PATHS else "unknown",
-        bool(who.get("guess")),
-        uuid[:96] if type(uuid) is str else "",
-        who["gpu"],
-    )
+class _Lookahead:
+    """The stays that usage still to be read may belong to. It reads only as far into the event log as it must."""
 
+    def __init__(self, batches: Iterator[tuple[str, list[Stay]]]) -> None:
+        self._batches = batches
+        self._queue: deque[tuple[str, list[Stay]]] = deque()
+        self._by_id: dict[str, Stay] = {}
 
-def _is_stepped(before: Line, line: Line) -> bool:
-    """Whether the clock may have jumped between these lines. A gap does not say what its clock was."""
-    return before.get("boot") == line.get("boot") and step_between(before.get("booted"), line.get("booted")) != 0
+    @staticmethod
+    def _key(stay: Stay) -> str:
+        return stay.id or make_stay_id(stay.who.t, stay.who.gpu, stay.who.pid)
+
+    def _hold(self, batch: tuple[str, list[Stay]]) -> None:
+        self._queue.append(batch)
+        self._by_id |= {self._key(stay): stay for stay in batch[1]}
+
+    def find(self, stay_id: str) -> Stay:
+        """Usage whose stay is in no log is still usage, and nobody's."""
+        while not (stay := self._by_id.get(stay_id) or self._by_id.get(as_takeover_id(stay_id))):
+            nobodys = Stay(stay_id, 0, 0, 0, "unknown", UNKNOWN_DEVICE, _NOBODY)
+            self._hold(next(self._batches, None) or (AFTER_THE_LOG, [nobodys]))
+        return stay
+
+    def take_before(self, month: str) -> Iterator[list[Stay]]:
+        while self._queue and self._queue[0][0] < month:
+            stays = self._queue.popleft()[1]
+            for stay in stays:
+                self._by_id.pop(self._key(stay), None)
+            yield stays
+        for batch in () if self._queue else self._batches:
+            if batch[0] >= month:
+                self._hold(batch)
+                return
+            yield batch[1]
 
 
 class Folder:
-    def __init__(self, state_dir: str, now: float, warn: Warn) -> None:
-        self.state_dir: str | None = state_dir
-        self._path, self._now, self._warn = state_dir, now, warn
-        # Before the files, so that whatever it has moved out of the state by now is in them.
+    is_incomplete = False
+
+    def __init__(self, state_dir: str, now: float, warn: Warn, progress: Callable[[float], None] = quietly) -> None:
+        """`progress` is told the share of the files that has been read."""
+        self.state_dir, self._now, self._warn, self._progress = state_dir, now, warn, progress
         self.checkpoint = checkpoint = load_checkpoint_if_sound(state_dir, warn)
-        self.months = dict(usage_files.by_month(list_files(state_dir, USAGE)))
+        self.usage = UsageFiles(state_dir, checkpoint.minute_so_far() if checkpoint else None)
         self.server = load_server(state_dir, checkpoint.server_id if checkpoint else None, warn)
         self.observed_until = checkpoint.observed_until if checkpoint else None
-        self.in_progress = (
-            meter.minute_line(checkpoint.minute, checkpoint.boot) if checkpoint and checkpoint.minute else None
-        )
-        if self.in_progress:
-            self.months.setdefault(month_of(self.in_progress["t"]), [])
-        self.begins = self._first_minute()
-        self._last_sign = self.observed_until or 0.0
+        self._last_end = 0.0
+        self._file_count = 0
 
     @cached_property
-    def _metered_from(self) -> float:
-        lines = (line for month in sorted(self.months) for line in self.lines(month, lambda _: None))
-        return next((line["t"] + line["from"] for line in lines if line["ev"] == "minute"), float("inf"))
+    def _first_minutes(self) -> list[Minute]:
+        lines = (line for month in self.usage.months for line in self.usage.read(month))
+        return list(islice((line for line in lines if isinstance(line, Minute)), 2))
 
-    def _first_minute(self) -> float | None:
-        event = first_event(self._path)
-        first = min(self._metered_from, event["t"] if event else float("inf"))
-        return None if first == float("inf") else max(first, 0) // 60 * 60
+    @property
+    def metered_from(self) -> float:
+        return next((line.t + line.begin_s for line in self._first_minutes), float("inf"))
 
-    def lines(self, month: str, warn: Warn | None = None) -> Iterator[Line]:
-        """Its minutes and gaps in the order written, and last the minute in progress, unless that is filed by now."""
-        pending = self.in_progress if self.in_progress and month_of(self.in_progress["t"]) == month else None
-        for line in usage_files.read_month(self.months[month], warn or self._warn):
-            if pending and line["t"] == pending["t"] and line["ev"] == "minute":
-                pending = None if meter.minute_identity(line) == meter.minute_identity(pending) else pending
-            yield line
-        if pending:
-            yield pending
+    @cached_property
+    def begins(self) -> float | None:
+        event = first_event(self.state_dir)
+        first = min(self.metered_from, event["t"] if event else float("inf"))
+        return None if first == float("inf") else first // 60 * 60
 
-    def stays(self, since: float, until: float, with_holders: bool = True) -> tuple[dict[str, Holder], list[Span]]:
-        """Whose each stay of about that time is, and those parts of them that have no memory records."""
-        no_usage, earliest = Tallies(self._path, [], None, self._warn, None), since - _CLOCK_SLACK_S
-        reader = IntervalReader(self._path, earliest, self._now, self.checkpoint, no_usage, self._warn, None)
-        uuids = {stay.id: stay.uuid for stay in self.checkpoint.open} if self.checkpoint else {}
-        holders: dict[str, Holder] = {}
-        alike: dict[Holder, Holder] = {}
-        spans = []
-        for begin, end, who, outcome in (interval for batch in reader.batches() for interval in batch):
-            if end < earliest or begin > until + _CLOCK_SLACK_S:
+    def _is_left_by_prune(self, stay_id: str) -> bool:
+        """Pruning everything leaves the minute in progress, with stays that had ended in it."""
+        first, *later = self._first_minutes
+        is_brief = stay_id in first.ids and first.held_s[first.ids.index(stay_id)] < 60
+        return is_brief and not any(stay_id in line.ids for line in later)
+
+    def _months(self, since: float, until: float) -> list[str]:
+        return [month for month in self.usage.months if month_of(since - 59) <= month <= month_of(until - 1e-3)]
+
+    def records(self, since: float, until: float, timeline: Timeline) -> Iterator[Run | list[Stay]]:
+        """The runs of minutes, and after its last run each stay, with its presence. Some lie outside the window."""
+        reader = StayReader(self.state_dir, since, self._now, self.checkpoint, self.server.devices.values())
+        months, self._file_count = self._months(since, until), sum(bool(file.month) for file in reader.files)
+        files = [*reader.files, *(file for month in months for file in self.usage.files[month])]
+        size_bytes, read_bytes, booted = sum(file.size() for file in files), 0, None
+
+        def count(more_bytes: int) -> None:
+            nonlocal read_bytes
+            read_bytes += more_bytes
+            self._progress(min(read_bytes / (size_bytes + 1), 1))
+
+        lookahead, elsewhere = _Lookahead(reader.batches(self._warn, count)), dict[str, dict[str, list[Presence]]]()
+        for month in [*months, f"{AFTER_THE_LOG}+"]:
+            for stays in lookahead.take_before(month):
+                if self.usage.months:
+                    self._complete(stays, since, until, elsewhere)
+                yield stays
+            for run in timeline.follow(self.usage.read(month, self._warn, count) if month in months else ()):
+                # One value for each setting of the clock, though its readings differ a little.
+                booted = run.booted if booted is None or step_between(booted, run.booted) else booted
+                for place, stay_id in enumerate(run.ids):
+                    stay = lookahead.find(stay_id)
+                    is_left_out = not run.held_ms[place] or (stay.who is _NOBODY and self._is_left_by_prune(stay_id))
+                    run.stays.append(None if is_left_out else stay)
+                    if not is_left_out:
+                        stay.presence = stay.presence or []
+                        note_usage(stay.presence, run, place, booted)
+                yield run
+
+    def _complete(
+        self, stays: list[Stay], since: float, until: float, elsewhere: dict[str, dict[str, list[Presence]]]
+    ) -> None:
+        """Adds to these stays' presence the time that their usage leaves out."""
+        read = self._months(since, until)
+        for stay in stays:
+            if stay.who is _NOBODY:
                 continue
-            stay_id = outcome.get("id")
-            holder = holder_of({"uuid": uuids[stay_id], **who} if stay_id in uuids else who)
-            holder = alike.setdefault(holder, holder)
-            unmetered_until = end
-            if stay_id and who.get("evidence") != UNSEEN:
-                unmetered_until = min(end, self._metered_from)
-                self._last_sign = max(self._last_sign, end if "ev" in outcome else 0)
-                if with_holders:
-                    holders[stay_id] = holder
-            first = int(max(begin, self.begins or 0))
-            if max(first, since) < min(int(unmetered_until), until) and unmetered_until - begin >= 1:
-                spans.append(Span(holder, who["pid"], first, int(unmetered_until)))
-        return holders, spans
+            # A stepped clock files part of a stay's usage in other months. Unread, that part would look unobserved.
+            if (swing_s := stay.clock_steps()[1]) and stay.id:
+                for month in [month for month in self._months(since - swing_s, until + swing_s) if month not in read]:
+                    if month not in elsewhere:
+                        elsewhere[month] = self._presence_in(month)
+                    stay.presence = [*(stay.presence or ()), *elsewhere[month].get(stay.id, ())] or None
+            if stay.presence and not (stay.outcome or stay.listed):
+                self._end_at_last_sign(stay)
+            elif stay.outcome and not self.checkpoint and stay.id and stay.who.evidence != UNSEEN:
+                self._last_end = max(self._last_end, stay.end)
+            if stay.presence or swing_s:
+                stay.presence = [*(stay.presence or ()), *unobserved_parts(stay, stay.presence or [])]
 
-    def open_stays(self) -> dict[str, list[object]]:
-        """When each began, and whose it is for now."""
-        return {
-            stay.id: [
-                stay.t0 - 60 + min(int(stay.step_s), 0),
-                *holder_of(stay.who.to_line() | {"gpu": stay.gpu, "uuid": stay.uuid}),
-            ]
-            for stay in (self.checkpoint.open if self.checkpoint else ())
-        }
+    def _presence_in(self, month: str) -> dict[str, list[Presence]]:
+        found: dict[str, list[Presence]] = {}
+        for run in Timeline().follow(self.usage.read(month)):
+            for place, stay_id in enumerate(run.ids):
+                note_usage(found.setdefault(stay_id, []), run, place, run.booted)
+        return found
 
-    def _lines_about(self, since: float, until: float) -> Iterator[Line]:
-        first, last = month_of(since), month_of(min(until, LATEST) - 1)
-        # A gap is filed under the month of its end, so a later month can reach back into the window.
-        later = sorted(month for month in self.months if month > last)[:1]
-        for month in [month for month in sorted(self.months) if first <= month <= last] + later:
-            for line in self.lines(month):
-                yield line
-                if month > last and line["t"] > until + 3600:
-                    return
+    def _end_at_last_sign(self, stay: Stay) -> None:
+        """Its end was lost. Or there is no checkpoint to list it, and a recent sign means that it still runs."""
+        stay.end = max([stay.seen, *(end / 1000 for _, end, _, _ in stay.presence or ())])
+        stay.seen = int(stay.end)
+        if stay.begin > (self.observed_until or 0) and self._now - stay.end <= ONE_SHOT_ALLOWANCE_S:
+            stay.end = self._now
 
-    def _minutes(self, since: float, until: float, gaps: list[Gap]) -> Iterator[Line]:
-        """Fills in `gaps`. Every observed minute has a line, so time with neither a line nor a gap was lost."""
-        reached = max(since, self._metered_from)
-        before: Line = {}
-        for line in self._lines_about(since, until):
-            if line["ev"] == "minute":
-                begin, end = line["t"] + line["from"], line["t"] + line["to"]
-                yield line
-            else:
-                gaps.append(Gap.from_line(line))
-                begin, end = (reached, reached) if "gpu" in line else (line["since"], line["t"])
-            if begin > reached + 60 and not _is_stepped(before, line):
-                gaps.append(Gap(reached, begin, _MISSING, None))
-            reached, before = end if end > reached else reached, line if "booted" in line else before
-        gaps += ongoing_gaps(self.checkpoint, self._now) if self.checkpoint else ()
-        if (end := min(self._last_sign, until)) > reached + 60:
-            gaps.append(Gap(reached, end, _MISSING, None))
+    def gaps(self, since: float, until: float, timeline: Timeline) -> list[Gap]:
+        """Those about this window, not clipped to it. `timeline` has followed its months."""
+        earlier = [month for month in self.usage.months if month < month_of(since - 59)][-1:]
+        later = [month for month in self.usage.months if month > month_of(until - 1e-3)][:1]
+        # A gap is filed under the month of its end.
+        timeline.gaps |= {gap.identity(): gap for month in later for gap in self.usage.read_gaps(month)}
+        if checkpoint := self.checkpoint:
+            timeline.gaps |= {gap.identity(): gap for gap in checkpoint.gaps_so_far(self._now)}
+            if moment := checkpoint.observed_until:
+                timeline.note_observed(moment, moment, checkpoint.boot, checkpoint.booted)
+        last_sign = max(self.observed_until or 0, self._last_end, *(end for _, end in [(0, 0), *timeline.observed()]))
+        last_sign = max(last_sign, self._now) if later else last_sign
+        bounds = max(month_start(month_of(since)), self.metered_from), min(last_sign, until + 3)
 
-    def gaps_since(self, since: float) -> list[Gap]:
-        gaps: list[Gap] = []
-        deque(self._minutes(since, LATEST, gaps), 0)
-        return [gap for gap in gaps if gap.until > since]
+        def holes() -> list[Span]:
+            # The last minute may be in a checkpoint that is lost, or newer than ours.
+            found = [(begin, end) for begin, end in timeline.holes(*bounds) if end < last_sign or end - begin > 60]
+            return [(begin, end) for begin, end in found if end > since and begin < until]
 
-    def read(self, edges: list[int]) -> Record:
-        models = {device.uuid: device.name for device in self.server.gpus}
-        amounts, gaps = Amounts(), list[Gap]()
+        # A step of the clock that explains a hole may show only beside another month's lines.
+        for month in earlier + later:
+            deque(timeline.follow(self.usage.read(month)) if holes() else (), 0)
+        found = [*timeline.gaps.values(), *(Gap(begin, end, _MISSING) for begin, end in holes())]
+        return sorted((gap for gap in found if gap.until > since and gap.since < until), key=lambda gap: gap.until)
+
+    def observed(self, since: float, until: float) -> list[Span]:
+        timeline = Timeline()
+        for month in self._months(since, until):
+            deque(timeline.follow(self.usage.read(month)), 0)
+        return timeline.observed()
+
+    def read(self, query: Query, edges: Sequence[float]) -> Use:
+        totals, timeline = Totals(query, [round(edge * 1000) for edge in edges]), Timeline()
         with collection_paused():
-            holders, spans = self.stays(edges[0], edges[-1])
-            for run in runs(self._minutes(edges[0], edges[-1], gaps), edges):
-                period, count = bisect_right(edges, run[0]["t"]) - 1, len(run)
-                for holder, times, byte_minutes, peak_mib, _ in card_uses(run, holders):
-                    for access, time in times.items():
-                        amount = amounts[period, holder.user, access, models.get(holder.uuid, "")]
-                        amount.card_ms += time.card_ms * count
-                        amount.metered_ms += time.metered_ms * count
-                        amount.guessed_ms += time.guessed_ms * count
-                        if access in byte_minutes:
-                            amount.byte_minutes += sum(byte_minutes[access])
-                            amount.peak_bytes = max(amount.peak_bytes, int(max(peak_mib[access]) * MIB))
-        return Record(amounts, spans, gaps)
+            for record in self.records(edges[0], edges[-1], timeline):
+                totals.add(record)
+            totals.finish()
+        gaps = clipped(self.gaps(edges[0], edges[-1], timeline), edges[0], edges[-1])
+        return Use(totals.amounts, totals.stays, gaps, self._file_count)

@@ -1,112 +1,136 @@
-"""Every stay that may touch a window, from the event log and the state, reading no older months than it must."""
+"""Every stay that may touch a window, from the event log and the checkpoint, reading no older months than it must."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 
-from gpuwho.history import Line, Warn
-from gpuwho.history.query.usage_totals import Tallies
-from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, Checkpoint, Stay
-from gpuwho.history.store.event_files import Joiner, Key, Pair, end_time, id_of, key_of
-from gpuwho.history.store.months import CARRIED_NAME, EVENTS, MonthFile, list_files, month_of
+from msgspec import Struct, structs
 
-# Its begin, its end, the line that says whose it is, and the line that has its metrics and id.
-Interval = tuple[float, float, Line, Line]
+from gpuwho.devices import Device
+from gpuwho.history import Warn
+from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, Checkpoint, OpenStay
+from gpuwho.history.store.event_files import Joiner, Key, Pair, list_logs
+from gpuwho.history.store.lines import Progress, quietly
+from gpuwho.history.store.months import month_of
+from gpuwho.history.store.records import End, Event, Start
+from gpuwho.history.store.server_file import NAME_LIMIT
 
-_EVERY_MONTH = "9999-99"
+# Sorts after every month.
+AFTER_THE_LOG = "9999-99"
+
+# A begin and an end in epoch milliseconds, the boot time on their clock, and one of these three.
+Presence = tuple[int, int, float | None, int]
+UNOBSERVED, OBSERVED, METERED = range(3)
 
 
-class IntervalReader:
+class Stay(Struct, gc=False):
+    """One process's unbroken time on one GPU. Its times are on the clock as it stood at the end."""
+
+    id: str | None
+    """None if only 0.1.2 has seen it."""
+    begin: int
+    end: float
+    seen: int
+    """The last evidence of it. The end of a running stay is now."""
+    owner: str
+    device: Device
+    who: Event
+    booted: float | None = None
+    """The boot time on the clock as it stood at the begin."""
+    outcome: End | None = None
+    listed: OpenStay | None = None
+    """With neither of these, its end was lost, or there is no checkpoint."""
+    presence: list[Presence] | None = None
+    """When it was on the card, and what was recorded then. None: from `begin` to `seen`, unobserved."""
+
+    def clock_steps(self) -> tuple[int, float]:
+        """How far the clock was stepped meanwhile in the end, and how far it may have strayed."""
+        if end := self.outcome:
+            # An end is never filed earlier than the furthest that the clock had got.
+            return end.step_s, max(abs(end.step_s), end.swing_s, (end.t - self.end > 3600) * (end.t - self.end))
+        if stay := self.listed:
+            return round(stay.step_s), max(abs(stay.step_s), stay.swing_s, stay.latest - stay.seen)
+        return 0, 0
+
+
+class StayReader:
     def __init__(
-        self,
-        state_dir: str,
-        since: float,
-        now: float,
-        checkpoint: Checkpoint | None,
-        tallies: Tallies,
-        warn: Warn,
-        progress: Callable[[int], None] | None,
+        self, state_dir: str, since: float, now: float, checkpoint: Checkpoint | None, devices: Iterable[Device] = ()
     ) -> None:
-        self._since, self._now, self._ledger, self._tallies = since, now, checkpoint, tallies
-        self._warn, self._progress = warn, progress
-        self._carried = MonthFile("", True, EVENTS, f"{state_dir}/{CARRIED_NAME}")
-        # An older job that touches the window has its end in these months or later, or else the state lists it.
-        first = month_of(since - 60) if checkpoint else ""
-        files = [self._carried, *list_files(state_dir, EVENTS)]
-        self._older = [file for file in files if file.month < first]
-        self._files = files[len(self._older) :]
-        self.file_count = sum(file is not self._carried for file in self._files)
-        self.size_bytes = sum(file.size() for file in self._files)
+        self._since, self._now, self._checkpoint = since, now, checkpoint
+        # 0.1.2 named a card by its index alone, which is taken for the first card known to have had it.
+        self._devices = {key: device for device in reversed([*devices]) for key in (device.id, device.index)}
+        # An older stay that touches the window has its end in these months or later, or else the checkpoint lists it.
+        first, logs = month_of(since - 60) if checkpoint else "", list_logs(state_dir)
+        self._older = [file for file in logs if file.month < first]
+        self.files = logs[len(self._older) :]
 
-    def batches(self) -> Iterator[list[Interval]]:
-        """Each batch comes once the tallies hold all its stays' usage."""
-        joiner, month = Joiner(), None
-        listed = {stay.id: stay for stay in self._ledger.open} if self._ledger else {}
-        for file in self._files:
-            if file.month != month:
-                joiner.begin_month()
-            month = file.month
-            self._tallies.read_through(month)
-            for pairs in joiner.read(file.path, self._warn, self._progress):
-                yield _closed(pairs)
-            # The state was read before the log, so what it lists may have ended since.
-            listed = {stay.id: stay for stay in listed.values() if not _has_ended(joiner, stay)}
-        self._tallies.read_through(_EVERY_MONTH)
-        yield _closed(self._find_older_starts(joiner.startless))
-        yield [self._open(start, listed.pop(identity, None)) for identity, start in joiner.displaced.items()]
-        # 0.1.2's state may differ from its log in when a job began, and so in its id.
-        by_key = {(stay.gpu, stay.pid, stay.pst): stay.id for stay in listed.values()}
-        yield [
-            self._open(start, listed.pop(start.get("id") or by_key.get(key, ""), None))
-            for key, start in joiner.open.items()
-        ]
-        yield [self._open(None, stay) for stay in listed.values()]
-
-    def _find_older_starts(self, ends: dict[Key, Line]) -> list[Pair]:
-        wanted = [end for end in ends.values() if end_time(end) >= self._since]
-        earliest = min((min(end["pst"], end_time(end) - (end.get("dur_s") or 0)) for end in wanted), default=None)
+    def batches(self, warn: Warn, progress: Progress = quietly) -> Iterator[tuple[str, list[Stay]]]:
+        """Each comes with a month after which its stays have no usage. The months never go back."""
         joiner = Joiner()
-        for file in self._older if earliest is not None else ():
-            if file is self._carried or file.month >= month_of((earliest or 0) - 86400):
-                joiner.begin_month()
-                for _ in joiner.read(file.path, self._warn):
-                    pass
-        # One that an older month has closed already is a repeat.
-        return [
-            (joiner.open.get(key), end)
-            for end in wanted
-            if (key := key_of(end)) in joiner.open or not joiner.has_closed(key, 0, None)
-        ]
+        listed = {stay.id: stay for stay in self._checkpoint.open} if self._checkpoint else {}
+        for file in self.files:
+            for pairs in joiner.read([file], warn, progress):
+                yield file.month, self._closed(pairs)
+            # The checkpoint was read before the log, so what it lists may have ended since.
+            listed = {stay.id: stay for stay in listed.values() if not _has_ended(joiner, stay)}
+        stays = self._closed(self._find_older_starts(joiner.startless, warn))
+        stays += [self._open(start, listed.pop(stay_id, None)) for stay_id, start in joiner.displaced.items()]
+        # The state of 0.1.2 has no ids, and may differ from its log in when a stay began.
+        by_key = {(stay.gpu, stay.pid, stay.pst): stay for stay in listed.values()}
+        for key, start in joiner.open.items():
+            is_by_key = key in by_key and (start.id is None or by_key[key].boot is None)
+            stays.append(self._open(start, listed.pop(by_key[key].id if is_by_key else start.id or "", None)))
+        yield AFTER_THE_LOG, stays + [self._open(None, stay) for stay in listed.values()]
 
-    def _open(self, start: Line | None, stay: Stay | None) -> Interval:
-        checkpoint, now = self._ledger, self._now
+    def device_of(self, who: Event) -> Device:
+        key = who.uuid or who.gpu
+        return self._devices.get(key) or self._devices.setdefault(key, Device(who.uuid, who.gpu))
+
+    def _find_older_starts(self, ends: dict[Key, End], warn: Warn) -> list[Pair]:
+        wanted = {key: end for key, end in ends.items() if (end.end or end.t) >= self._since}
+        begins = [min(end.pst, (end.end or end.t) - (end.dur_s or 0)) for end in wanted.values()]
+        first = month_of(min(begins, default=0) - 86400)
+        joiner = Joiner().skim([file for file in self._older if wanted and not "" < file.month < first], warn)
+        # One that an older month has closed already is a repeat.
+        is_new = [key for key in wanted if key in joiner.open or not joiner.has_closed(key, 0, None)]
+        return [(joiner.open.get(key), wanted[key]) for key in is_new]
+
+    def _closed(self, pairs: list[Pair]) -> list[Stay]:
+        stays, known = [], self._devices.get
+        for start, end in pairs:
+            who: Event = end
+            ended = end.end or end.t
+            if end.t0 is not None:
+                begin = (start.t if start else end.t0) + end.step_s
+            elif start:
+                who, begin = start, start.t
+            else:
+                begin = ended - (end.dur_s or 0)
+            owner, device = who.person()[:NAME_LIMIT], known(who.uuid or who.gpu) or self.device_of(who)
+            stays.append(Stay(end.id or who.id, begin, ended, ended, owner, device, who, (start or end).booted, end))
+        return stays
+
+    def _open(self, start: Start | None, stay: OpenStay | None) -> Stay:
+        checkpoint, now = self._checkpoint, self._now
         if stay and checkpoint:
+            # Only what 0.1.2 wrote has no boot id.
+            stay_id = stay.id if stay.boot else start.id if start else None
+            own = Event(t=stay.t0, gpu=stay.gpu, pid=stay.pid, pst=stay.pst, uuid=stay.uuid, **structs.asdict(stay.who))
+            who = start if start and start.id and not stay.boot else own
+            begin = (min(stay.t0, start.t) if start else stay.t0) + round(stay.step_s)
             # While the collector keeps seeing it, it runs until now.
             end = now if now - stay.seen <= checkpoint.allowance_s else stay.seen
-            who = stay.who.to_line() | {"gpu": stay.gpu, "pid": stay.pid, "pst": stay.pst}
-            begin = min(stay.t0, start["t"]) if start else stay.t0
-            return begin + round(stay.step_s), end, who, {"id": stay.id}
+            seen = int(stay.seen if stay_id else end)
+            owner, booted = who.person()[:NAME_LIMIT], stay.booted and stay.booted - stay.step_s
+            return Stay(stay_id, begin, end, seen, owner, self.device_of(who), who, booted, listed=stay)
         assert start
-        # A start whose end was lost stops at the last sign of it.
-        begin, last_sign = start["t"], max(start["t"], self._tallies.last_seen.get(id_of(start), 0))
-        if checkpoint and begin <= (checkpoint.observed_until or 0):
-            runs_on = False
-        else:
-            runs_on = "id" not in start or now - last_sign <= ONE_SHOT_ALLOWANCE_S
-        return begin, now if runs_on else last_sign, start, {"id": id_of(start)}
+        # Its usage may yet show that it lasted longer. One of 0.1.2's has none, and only a later tick can end it.
+        is_unticked = not (checkpoint and start.t <= (checkpoint.observed_until or 0))
+        end = now if is_unticked and (not start.id or now - start.t <= ONE_SHOT_ALLOWANCE_S) else start.t
+        seen = start.t if start.id else int(end)
+        owner = start.person()[:NAME_LIMIT]
+        return Stay(start.id, start.t, end, seen, owner, self.device_of(start), start, start.booted)
 
 
-def _has_ended(joiner: Joiner, stay: Stay) -> bool:
+def _has_ended(joiner: Joiner, stay: OpenStay) -> bool:
     key = stay.gpu, stay.pid, stay.pst
     return joiner.has_closed(key, stay.t0, stay.id) or (stay.boot is None and joiner.has_closed(key, stay.t0, None))
-
-
-def _closed(pairs: list[Pair]) -> list[Interval]:
-    intervals: list[Interval] = []
-    for start, end in pairs:
-        ended = end.get("end") or end["t"]
-        if "t0" in end:
-            intervals.append(((start["t"] if start else end["t0"]) + end.get("step_s", 0), ended, end, end))
-        elif start:
-            intervals.append((start["t"], ended, start, end))
-        else:
-            intervals.append((ended - (end.get("dur_s") or 0), ended, end, end))
-    return intervals

@@ -1,56 +1,55 @@
-"""Joining starts to their ends, and dropping what was written twice."""
+"""The event log: joining starts to their ends, and dropping what was written twice."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from gpuwho.history import Line, Warn
-from gpuwho.history.store.checkpoint import make_stay_id
-from gpuwho.history.store.lines import LineReader, open_if_present
-from gpuwho.history.times import LATEST
+from gpuwho.history import Warn
+from gpuwho.history.store.lines import Progress, quietly, read_log
+from gpuwho.history.store.months import CARRIED_NAME, EVENTS, MonthFile, list_files
+from gpuwho.history.store.records import End, Event, Start
 
 Key = tuple[int, int, int]
 # An end, after its start if that is known.
-Pair = tuple[Line | None, Line]
+Pair = tuple[Start | None, End]
 
-# Closed jobs are remembered only to spot repeats, which come within a month of the original.
+# Closed stays are remembered only to spot repeats, which come within a month of the original.
 _GENERATION_SIZE = 50_000
 
 
-def key_of(event: Line) -> Key:
-    return event["gpu"], event["pid"], event["pst"]
+def list_logs(state_dir: str) -> list[MonthFile]:
+    """Oldest first, beginning with the starts that were carried out of pruned months. That file may not exist."""
+    return [MonthFile("", True, EVENTS, f"{state_dir}/{CARRIED_NAME}"), *list_files(state_dir, EVENTS)]
 
 
-def id_of(start: Line) -> str:
-    """A start that 0.1.2 wrote has the id that the collector gives it on taking it over."""
-    return start.get("id") or make_stay_id(start["t"], start["gpu"], start["pid"])
+def key_of(event: Event) -> Key:
+    return event.gpu, event.pid, event.pst
 
 
-def end_time(end: Line) -> float:
-    moment: float = end.get("end") or end["t"]
-    return moment
+def make_stay_id(begin: float, gpu: int, pid: int) -> str:
+    return f"{int(begin * 1000):x}.{gpu}.{pid}"
 
 
-def _is_sound_end(event: Line) -> bool:
-    get = event.get
-    moment, duration_s, begin, step_s = get("end"), get("dur_s"), get("t0", 0), get("step_s", 0)
-    moment, duration_s = 0 if moment is None else moment, 0 if duration_s is None else duration_s
-    return (
-        type(moment) is type(duration_s) is type(begin) is type(step_s) is int
-        and 0 <= moment <= LATEST
-        and 0 <= begin <= LATEST
-        and -LATEST <= step_s <= LATEST
-        and -LATEST <= duration_s <= LATEST
-    )
+def takeover_id(start: Start) -> str:
+    """The id of a stay that the collector knew only from the state of 0.1.2, which keeps whole seconds and no id."""
+    return make_stay_id(start.t, start.gpu, start.pid)
+
+
+def as_takeover_id(stay_id: str) -> str:
+    """What this id became, if a tick of 0.1.2 made the collector take its own stay over."""
+    begin_ms, dot, rest = stay_id.partition(".")
+    try:
+        return f"{int(begin_ms, 16) // 1000 * 1000:x}{dot}{rest}"
+    except ValueError:
+        return stay_id
 
 
 class Joiner:
-    """Fed the log in order. Starts and ends match on (gpu, pid, pst); our own `id` tells a job's stays apart."""
+    """Fed the log in order. Starts and ends match on (gpu, pid, pst); our own `id` tells a process's stays apart."""
 
     def __init__(self) -> None:
-        self.open: dict[Key, Line] = {}
-        self.displaced: dict[str, Line] = {}
+        self.open: dict[Key, Start] = {}
+        self.displaced: dict[str, Start] = {}
         """Open starts by id, whose key a later start has taken."""
-        self.startless: dict[Key, Line] = {}
+        self.startless: dict[Key, End] = {}
         """Ends in 0.1.2's form whose start has not turned up. Ours need none: they repeat what it said."""
         self._closed: dict[object, float] = {}
         self._closed_before: dict[object, float] = {}
@@ -62,91 +61,73 @@ class Joiner:
         ended = self._closed.get(key) or self._closed_before.get(key)
         return ended is not None and stay_id is None and begin <= ended
 
-    def begin_month(self) -> None:
+    def begin_file(self) -> None:
         if len(self._closed) > _GENERATION_SIZE:
             self._closed_before, self._closed = self._closed, {}
 
-    def read(self, path: str, warn: Warn, progress: Callable[[int], None] | None = None) -> Iterator[list[Pair]]:
-        if reader := open_if_present(path, warn, progress=progress):
-            with reader:
-                for batch in reader.batches():
-                    yield self.feed(batch, reader)
+    def read(self, files: Iterable[MonthFile], warn: Warn, progress: Progress = quietly) -> Iterator[list[Pair]]:
+        for file in files:
+            self.begin_file()
+            yield from map(self.feed, read_log(file.path, Start | End, warn, progress=progress))
 
-    def feed(self, batch: list[Any], reader: LineReader, accepted: list[Line] | None = None) -> list[Pair]:
-        """The stays that this batch settles. `accepted` gets the events that are neither broken nor repeats."""
-        # This loop is most of a report's time, so the common case is spelled out in place.
+    def skim(self, files: Iterable[MonthFile], warn: Warn) -> "Joiner":
+        """Read these files only for what they leave open."""
+        for _ in self.read(files, warn):
+            pass
+        return self
+
+    def feed(self, batch: list[Start | End], accepted: list[Start | End] | None = None) -> list[Pair]:
+        """The stays that this batch ends. `accepted` gets the events that are no repeats."""
+        # This loop is much of a report's time, so the common case is spelled out in place.
         opened, closed, closed_before = self.open, self._closed, self._closed_before
         pairs: list[Pair] = []
-        for index, event in enumerate(batch):
-            try:
-                kind, t, stay_id = event["ev"], event["t"], event.get("id")
-                key = gpu, pid, pst = event["gpu"], event["pid"], event["pst"]
-                sound = (
-                    type(t) is type(gpu) is type(pid) is type(pst) is int
-                    and 0 <= t <= LATEST
-                    and event.get("v", 1) == 1
-                    and (stay_id is None or type(stay_id) is str)
-                )
-            except (KeyError, TypeError):
-                sound = False
-            if sound and kind == "start":
-                if key in opened or key in closed or key in closed_before:
-                    if not self._start_again(event, key, pairs):
-                        continue
-                else:
+        for event in batch:
+            key = event.gpu, event.pid, event.pst
+            if isinstance(event, Start):
+                if key not in opened and key not in closed and key not in closed_before:
                     opened[key] = event
-            elif sound and kind == "end" and _is_sound_end(event):
-                ended = event.get("end") or t
-                start = opened.get(key)
-                if start is not None and start.get("id") == stay_id and (stay_id or key not in closed):
+                elif not self._start_again(event, key, pairs):
+                    continue
+            else:
+                start, stay_id = opened.get(key), event.id
+                if start is not None and start.id == stay_id and (stay_id or key not in closed):
                     pairs.append((opened.pop(key), event))
                 elif not self._end_otherwise(event, key, pairs):
                     continue
-                closed[key] = ended
+                closed[key] = ended = event.end or event.t
                 if stay_id:
                     closed[stay_id] = ended
-            else:
-                self._reject(index, event, reader)
-                continue
             if accepted is not None:
                 accepted.append(event)
         return pairs
 
-    def _start_again(self, start: Line, key: Key, pairs: list[Pair]) -> bool:
+    def _start_again(self, start: Start, key: Key, pairs: list[Pair]) -> bool:
         """A start whose key is known. True if it is no repeat."""
-        stay_id, earlier = start.get("id"), self.open.get(key)
-        if stay_id is None and key in self.startless and start["t"] <= end_time(self.startless[key]):
+        earlier, end = self.open.get(key), self.startless.get(key)
+        if start.id is None and end and start.t <= (end.end or end.t):
             pairs.append((start, self.startless.pop(key)))
             return True
-        if self.has_closed(key, start["t"], stay_id):
+        if start.id in self.displaced or self.has_closed(key, start.t, start.id):
             return False
-        if stay_id in self.displaced:
-            return False
-        if earlier and stay_id in (None, earlier.get("id")):
-            self.open[key] = min(earlier, start, key=lambda event: event["t"])
+        if earlier and start.id in (None, earlier.id):
+            self.open[key] = start if start.t < earlier.t else earlier
             return False
         if earlier:
-            self.displaced[id_of(earlier)] = earlier
+            self.displaced[earlier.id or takeover_id(earlier)] = earlier
         self.open[key] = start
         return True
 
-    def _end_otherwise(self, end: Line, key: Key, pairs: list[Pair]) -> bool:
+    def _end_otherwise(self, end: End, key: Key, pairs: list[Pair]) -> bool:
         """An end that is not plainly that of the open start. True if it is no repeat."""
-        stay_id, start = end.get("id"), self.open.get(key)
-        if self.has_closed(key, end_time(end) if start else 0, stay_id):
+        start = self.open.get(key)
+        if self.has_closed(key, (end.end or end.t) if start else 0, end.id):
             return False
-        if stay_id in self.displaced:
-            pairs.append((self.displaced.pop(stay_id), end))
-        elif start and None in (stay_id, start.get("id")):
+        if end.id in self.displaced:
+            pairs.append((self.displaced.pop(end.id), end))
+        elif start and (start.id is None or end.id in (None, takeover_id(start))):
             pairs.append((self.open.pop(key), end))
-        elif "t0" in end:
+        elif end.t0 is not None:
             pairs.append((None, end))
         else:
             self.startless[key] = end
         return True
-
-    @staticmethod
-    def _reject(index: int, event: Any, reader: LineReader) -> None:
-        is_other_kind = isinstance(event, dict) and event.get("ev", "start") not in ("start", "end")
-        if not is_other_kind or event.get("v", 1) != 1:
-            reader.reject(index, event, "ev, or a whole number for t, gpu, pid, pst, end or dur_s")

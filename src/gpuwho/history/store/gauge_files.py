@@ -4,11 +4,14 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from gpuwho.devices.readings import COUNTERS, GAUGES
-from gpuwho.history import Line, Warn
-from gpuwho.history.store.lines import open_if_present, parse_leniently
+from gpuwho.history import Warn
+from gpuwho.history.store.lines import parse_leniently, read_each_once
+from gpuwho.history.store.records import Moment, Offset
 from gpuwho.history.times import LATEST
 from gpuwho.live.runtime.shared_folders import names_in
 
@@ -21,7 +24,29 @@ ROW_LENGTH = FIRST_COUNTER + len(COUNTERS)
 Row = list[Any]
 
 _NAME = re.compile(r"(\d{4}-\d\d-\d\d)\.jsonl(\.gz)?", re.ASCII)
-_NUMBERS = (int, float)
+
+
+class Gauges(msgspec.Struct, tag_field="ev", tag="gauges", gc=False):
+    """One line: about a minute of every card."""
+
+    v: Literal[1]
+    t: Moment
+    booted: Offset
+    interval_s: int | float
+    rows: list[Annotated[Row, msgspec.Meta(min_length=ROW_LENGTH)]]
+    incidents: list[tuple[Moment, str, int | str]]
+    boot: str | None = None
+    driver: str | None = None
+
+    def __post_init__(self) -> None:
+        # A row is a list that may grow at its end, which no annotation can say.
+        for row in self.rows:
+            is_typed = type(row[UUID]) is str and type(row[STAYS]) is type(row[PEAKS]) is list
+            if not (is_typed and 0 <= row[FIRST] <= row[LAST] <= row[UNTIL] <= LATEST):
+                raise ValueError("a row's card, times or stays are wrong")
+
+    def identity(self) -> object:
+        return self.t, self.booted
 
 
 def day_of(moment: float) -> str:
@@ -39,52 +64,14 @@ def list_days(state_dir: str) -> list[tuple[str, str]]:
     return [(match[1], f"{folder}/{match[0]}") for match in matches]
 
 
-def _is_sound(line: Any) -> bool:
+def parse_line(text: str) -> Gauges | None:
     try:
-        for row in line["rows"]:
-            if not (
-                len(row) >= ROW_LENGTH
-                and type(row[UUID]) is str
-                and 0 <= row[FIRST] <= row[LAST] <= row[UNTIL] <= LATEST
-                and type(row[STAYS]) is type(row[PEAKS]) is list
-            ):
-                return False
-        for t, uuid, what in line["incidents"]:
-            if not (0 <= t <= LATEST and type(uuid) is str and type(what) in (int, str)):
-                return False
-        stamps = type(line["booted"]) in _NUMBERS and type(line["interval_s"]) in _NUMBERS
-        return bool(stamps and line["v"] == 1 and 0 <= line["t"] <= LATEST)
-    except (KeyError, TypeError, ValueError):
-        return False
-
-
-def _filed_lines(state_dir: str, since: float, until: float, warn: Warn) -> Iterator[Line]:
-    first_day, last_day = day_of(since), day_of(until)
-    for day, path in list_days(state_dir):
-        if first_day <= day <= last_day and (reader := open_if_present(path, warn)):
-            with reader:
-                for batch in reader.batches():
-                    for index, line in enumerate(batch):
-                        if _is_sound(line):
-                            yield line
-                        elif type(line) is not dict or line.get("ev", "gauges") == "gauges":
-                            reader.reject(index, line, "a key of a gauge record")
-
-
-def read_lines(state_dir: str, since: float, until: float, in_progress: str, warn: Warn) -> Iterator[Line]:
-    """The lines of these days, then the one that the state holds. Each comes once, though a crash can repeat one."""
-    seen = set()
-    for line in _filed_lines(state_dir, since, until, warn):
-        if (identity := (line["t"], line["booted"])) not in seen:
-            seen.add(identity)
-            yield line
-    if (latest := parse_line(in_progress)) and (latest["t"], latest["booted"]) not in seen:
-        yield latest
-
-
-def parse_line(text: str) -> Line | None:
-    try:
-        line = parse_leniently(text.encode())
+        return msgspec.convert(parse_leniently(text.encode()), Gauges)
     except ValueError:
         return None
-    return line if _is_sound(line) else None
+
+
+def read_lines(state_dir: str, since: float, until: float, in_progress: str, warn: Warn) -> Iterator[Gauges]:
+    """The lines of these days, then the one that the checkpoint holds."""
+    paths = [path for day, path in list_days(state_dir) if day_of(since) <= day <= day_of(until)]
+    return read_each_once(paths, Gauges, parse_line(in_progress), warn)

@@ -1,4 +1,4 @@
-"""Reading JSON lines, however the file was saved or damaged, in bounded memory."""
+"""The one reader of the logs: typed records from JSON lines, however saved or damaged, in bounded memory."""
 
 import errno
 import gc
@@ -6,22 +6,30 @@ import gzip
 import os
 import stat
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from io import BufferedIOBase, BufferedReader
-from typing import Any
+from itertools import chain
+from typing import Any, Generic, TypeVar, get_args
 
+import msgspec
 import orjson
 
 from gpuwho.history import FORMAT_VERSION, Line, Warn
+from gpuwho.history.store.records import DESCRIPTIVE_KEYS
 
 LINE_LIMIT = 4 << 20
 _CHUNK_SIZE = 1 << 16
 _COMPLAINT_LIMIT = 1000
 _BOM = b"\xef\xbb\xbf"
 
-# Stands for a line that is blank, a comment, or named as broken already.
-SKIPPED: Line = {}
+Record = TypeVar("Record")
+# Is told how many more bytes of a file have been read.
+Progress = Callable[[int], None]
+
+
+def quietly(_: object) -> None:
+    """In place of `warn` or `progress`."""
 
 
 @contextmanager
@@ -41,6 +49,10 @@ def parse_leniently(text: bytes) -> Any:
     return orjson.loads(text.removeprefix(_BOM).decode(errors="replace"))
 
 
+def encode_record(record: Line | msgspec.Struct) -> bytes:
+    return orjson.dumps({"v": FORMAT_VERSION} | msgspec.to_builtins(record)) + b"\n"
+
+
 def open_plain(path: str) -> BufferedReader:
     """Follows a link, as people move old months to other disks, but does not wait on a FIFO or read a device."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
@@ -50,13 +62,12 @@ def open_plain(path: str) -> BufferedReader:
     return open(descriptor, "rb")
 
 
-class LineReader:
-    """One file, from `offset` on. It can be asked again for what has been added since."""
+class LogReader(Generic[Record]):
+    """One file's records of the type `kind`, from `offset` on. It can be asked again for what has been added since."""
 
-    def __init__(self, path: str, warn: Warn, offset: int = 0, progress: Callable[[int], None] | None = None) -> None:
-        self.path = path
-        self._warn = warn
-        self._progress = progress
+    def __init__(self, path: str, kind: Any, warn: Warn, offset: int = 0, progress: Progress = quietly) -> None:
+        self.path, self._kind, self._warn, self._progress = path, kind, warn, progress
+        self._tags = [each.__struct_config__.tag for each in get_args(kind) or [kind]]
         self._raw = open_plain(path)
         self.status = os.fstat(self._raw.fileno())
         head = self._raw.read(2)
@@ -65,17 +76,12 @@ class LineReader:
         self._position = offset
         self._unfinished = b""
         self._too_long = False
-        self._first_number = self._next_number = 1
-        self._complaints = 0
+        self._line_count = self._complaints = 0
+        self.as_written: list[Line] = []
+        """The latest batch, with all the keys that the file gave it."""
         if head in (b"\xff\xfe", b"\xfe\xff"):
             warn(f"{path}: skipped, because it is UTF-16; save it as UTF-8")
             self._raw.seek(0, os.SEEK_END)
-
-    def __enter__(self) -> "LineReader":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._raw.close()
@@ -83,31 +89,11 @@ class LineReader:
     def shrank(self) -> bool:
         return os.fstat(self._raw.fileno()).st_size < self._position
 
-    def complain(self, index: int, reason: str) -> None:
-        """Name a line of the latest batch as broken."""
-        self._complaints += 1
-        if self._complaints <= _COMPLAINT_LIMIT:
-            more = "; further broken lines of this file go unnamed" * (self._complaints == _COMPLAINT_LIMIT)
-            self._warn(f"{self.path}:{self._first_number + index}: {reason}{more}")
-
-    def reject(self, index: int, value: object, wanted: str) -> None:
-        """Deal with a value of the latest batch that its reader could not use."""
-        if value is SKIPPED:
-            return
-        if not isinstance(value, dict):
-            self.complain(index, "not a JSON object")
-        elif isinstance(value.get("v"), int) and value["v"] > FORMAT_VERSION:
-            # Worded alike for every line and file, so that it is shown once.
-            self._warn(f"skipped records of format version {value['v']}, which needs a newer gpuwho")
-        else:
-            self.complain(index, f"missing or wrong: {wanted}")
-
-    def batches(self, growing: bool = False) -> Iterator[list[Any]]:
-        """A value for each line; SKIPPED where there is none. `growing` leaves an unfinished last line for later."""
+    def batches(self, growing: bool = False, containing: bytes = b"") -> Iterator[list[Record]]:
+        """`growing` leaves an unfinished last line for later. `containing` spares parsing the lines that lack it."""
         while chunk := self._read_chunk():
-            lines = (self._unfinished + chunk).split(b"\n")
-            self._unfinished = lines.pop()
-            if lines:
+            *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+            if lines := [line for line in lines if containing in line] if containing else lines:
                 yield self._parse(lines)
             if self._too_long or len(self._unfinished) > LINE_LIMIT:
                 self._unfinished, self._too_long = b"", True
@@ -122,40 +108,88 @@ class LineReader:
             self._warn(f"{self.path}: truncated or damaged, so only its readable part is used ({error})")
             chunk = self._unfinished = b""
         position = self._raw.tell()
-        if self._progress:
-            self._progress(position - self._position)
+        self._progress(position - self._position)
         self._position = position
         return chunk
 
-    def _parse(self, lines: list[bytes]) -> list[Any]:
-        self._first_number, self._next_number = self._next_number, self._next_number + len(lines)
+    def _complain(self, number: int, reason: str) -> None:
+        self._complaints += 1
+        if self._complaints <= _COMPLAINT_LIMIT:
+            more = "; further broken lines of this file go unnamed" * (self._complaints == _COMPLAINT_LIMIT)
+            self._warn(f"{self.path}:{number}: {reason}{more}")
+
+    def _parse(self, lines: list[bytes]) -> list[Record]:
+        first_number, self._line_count = self._line_count + 1, self._line_count + len(lines)
         if self._too_long or len(lines[0]) > LINE_LIMIT:
-            self.complain(0, f"longer than the limit of {LINE_LIMIT >> 20} MiB")
+            self._complain(first_number, f"longer than the limit of {LINE_LIMIT >> 20} MiB")
             lines[0], self._too_long = b"", False
         try:
-            return list(map(orjson.loads, lines))
+            self.as_written = list(map(orjson.loads, lines))
+            return msgspec.convert(self.as_written, list[self._kind])  # type: ignore[name-defined]
         except ValueError:
-            return [self._parse_one(index, line) for index, line in enumerate(lines)]
+            found = [pair for number, line in enumerate(lines, first_number) if (pair := self._parse_one(number, line))]
+        self.as_written = [value for value, _ in found]
+        return [record for _, record in found]
 
-    def _parse_one(self, index: int, line: bytes) -> Any:
+    def _parse_one(self, number: int, line: bytes) -> tuple[Line, Record] | None:
         # A crash of the machine can leave a run of NULs where the file had grown but was not yet written.
         line = line.removeprefix(_BOM).strip(b" \t\r\0")
         if not line or line.startswith(b"#"):
-            return SKIPPED
+            return None
         try:
-            return parse_leniently(line)
+            value = parse_leniently(line)
+            version = value.get("v", 1) if isinstance(value, dict) else None
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                # Worded alike for every line and file, so that it is shown once.
+                self._warn(f"skipped records of format version {version}, which needs a newer gpuwho")
+            # Other kinds of record are passed over, so that the format can grow.
+            elif version != FORMAT_VERSION or value.get("ev", self._tags[0]) in self._tags:
+                return value, _convert(value, self._kind)
+        except msgspec.ValidationError as error:
+            self._complain(number, f"missing or wrong: {error!s:.200}")
         except ValueError:
-            self.complain(index, "not valid JSON")
-            return SKIPPED
+            self._complain(number, "not valid JSON")
+        return None
 
 
-def open_if_present(
-    path: str, warn: Warn, offset: int = 0, progress: Callable[[int], None] | None = None
-) -> LineReader | None:
+def _convert(value: Any, kind: Any) -> Any:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        wrong = str(error).rpartition("`$.")[2].removesuffix("`")
+        if wrong not in DESCRIPTIVE_KEYS:
+            raise
+        return _convert({key: item for key, item in value.items() if key != wrong}, kind)
+
+
+def open_log(path: str, kind: Any, warn: Warn, offset: int = 0, progress: Progress = quietly) -> LogReader[Any] | None:
     """Readers take no lock, so a file may have been compressed or pruned since it was listed."""
     for candidate in (path, f"{path}.gz")[: 1 if offset else 2]:
         try:
-            return LineReader(candidate, warn, offset, progress)
+            return LogReader(candidate, kind, warn, offset, progress)
         except FileNotFoundError:
             continue
     return None
+
+
+def read_log(
+    path: str, kind: Any, warn: Warn, offset: int = 0, progress: Progress = quietly, containing: bytes = b""
+) -> Iterator[list[Any]]:
+    if reader := open_log(path, kind, warn, offset, progress):
+        with closing(reader):
+            yield from reader.batches(containing=containing)
+
+
+def read_each_once(
+    paths: Iterable[str], kind: Any, in_progress: Any, warn: Warn, progress: Progress = quietly, containing: bytes = b""
+) -> Iterator[Any]:
+    """The files' records, and last the checkpoint's record in progress. A crash or a race can repeat any of them.
+
+    Read the checkpoint first: what it has handed on since is then in the files.
+    """
+    seen = set()
+    batches = (batch for path in paths for batch in read_log(path, kind, warn, 0, progress, containing))
+    for record in chain(chain.from_iterable(batches), [in_progress] if in_progress else ()):
+        if (identity := record.identity()) not in seen:
+            seen.add(identity)
+            yield record

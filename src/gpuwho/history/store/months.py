@@ -3,16 +3,21 @@
 import os
 import re
 import time
+from datetime import datetime, timezone
+from itertools import groupby
 from typing import NamedTuple
 
 from gpuwho.errors import InputError
 from gpuwho.history.store import gauge_files
+from gpuwho.history.times import LATEST
 from gpuwho.live.runtime.shared_folders import MARKS, SPOOL, names_in
 from gpuwho.units import format_file_size
 
 EVENTS, USAGE = "events", "usage"
 # Starts from pruned months, kept for the jobs that ran on past them.
 CARRIED_NAME = "carried.jsonl"
+# The longest that one tick's lines can reach back: an accounting record is dated by its own start.
+RECENT_S = 32 * 86400
 
 _NAME = re.compile(r"(events|usage)-(\d{4}-(?:0[1-9]|1[0-2]))\.jsonl(\.gz)?", re.ASCII)
 _SPOOL_NAME = re.compile(r"(?:[a-z]+-)?(\d{4}-\d\d)\.", re.ASCII)
@@ -33,7 +38,11 @@ class MonthFile(NamedTuple):
 
 
 def month_of(moment: float) -> str:
-    return time.strftime("%Y-%m", time.gmtime(max(moment, 0)))
+    return time.strftime("%Y-%m", time.gmtime(min(max(moment, 0), LATEST)))
+
+
+def month_start(month: str) -> int:
+    return int(datetime(max(int(month[:4]), 1970), int(month[5:]), 1, tzinfo=timezone.utc).timestamp())
 
 
 def file_name(kind: str, moment: float) -> str:
@@ -59,6 +68,10 @@ def list_prunable(state_dir: str) -> list[MonthFile]:
         matches = filter(None, map(_SPOOL_NAME.match, names_in(folder)))
         found += [MonthFile(match[1], True, kind, f"{folder}/{match.string}") for match in matches]
     return sorted(found)
+
+
+def by_month(files: list[MonthFile]) -> list[tuple[str, list[MonthFile]]]:
+    return [(month, list(group)) for month, group in groupby(files, lambda file: file.month)]
 
 
 def log_size(state_dir: str) -> int:

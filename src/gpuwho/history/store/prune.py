@@ -2,15 +2,14 @@
 
 import contextlib
 
-import orjson
-
 from gpuwho import files
-from gpuwho.errors import GpuwhoError
-from gpuwho.history import Line, Warn
-from gpuwho.history.store.checkpoint import load_checkpoint
-from gpuwho.history.store.event_files import Joiner, key_of
+from gpuwho.history import Warn
+from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
+from gpuwho.history.store.event_files import Joiner, key_of, list_logs
+from gpuwho.history.store.lines import encode_record, quietly
 from gpuwho.history.store.locks import WRITE_LOCK, Lock
-from gpuwho.history.store.months import CARRIED_NAME, EVENTS, MonthFile, list_files, list_prunable, month_of
+from gpuwho.history.store.months import CARRIED_NAME, EVENTS, MonthFile, list_prunable, month_of
+from gpuwho.history.store.records import Start
 
 
 def all_but_newest(present: list[MonthFile], keep: int, now: float) -> list[MonthFile]:
@@ -30,23 +29,14 @@ def _before(present: list[MonthFile], first_kept: str) -> list[MonthFile]:
     return [file for file in present if file.month < first_kept]
 
 
-def _starts_to_carry(state_dir: str, months: set[str], warn: Warn) -> list[Line]:
-    """The starts in these months of jobs that ran on past them, whose ends in 0.1.2's form name no owner."""
-    present = list_files(state_dir, EVENTS)
-    joiner = Joiner()
-    for path in [f"{state_dir}/{CARRIED_NAME}", *(file.path for file in present if file.month in months)]:
-        joiner.begin_month()
-        for _ in joiner.read(path, warn):
-            pass
+def _starts_to_carry(state_dir: str, months: set[str], warn: Warn) -> list[Start]:
+    """The starts in these months of stays that ran on past them, whose ends in 0.1.2's form name no owner."""
+    logs = list_logs(state_dir)
+    joiner = Joiner().skim([file for file in logs if file.month in {"", *months}], warn)
     candidates, needed = dict(joiner.open), []
-    for file in [file for file in present if file.month not in months] if candidates else ():
-        joiner.begin_month()
-        for pairs in joiner.read(file.path, lambda _: None):
-            needed += [start for start, end in pairs if start and candidates.get(key_of(start)) is start]
-    try:
-        checkpoint = load_checkpoint(state_dir)
-    except GpuwhoError:
-        checkpoint = None
+    for pairs in joiner.read([file for file in logs[1:] if candidates and file.month not in months], quietly):
+        needed += [start for start, _ in pairs if start and candidates.get(key_of(start)) is start]
+    checkpoint = load_checkpoint_if_sound(state_dir, quietly)
     listed = {(stay.gpu, stay.pid, stay.pst) for stay in checkpoint.open} if checkpoint else candidates.keys()
     return needed + [start for key, start in candidates.items() if joiner.open.get(key) is start and key in listed]
 
@@ -59,7 +49,7 @@ def delete_months(state_dir: str, months: set[str], everything: bool, warn: Warn
     try:
         path = f"{state_dir}/{CARRIED_NAME}"
         if carried:
-            files.replace(path, b"".join(orjson.dumps(start) + b"\n" for start in carried), durable=True)
+            files.replace(path, b"".join(map(encode_record, carried)), durable=True)
         # Oldest first, and a month's usage before its events: an interruption leaves a history that makes sense.
         for file in sorted(list_prunable(state_dir), key=lambda file: (file.month, file.kind == EVENTS)):
             # A folder in the spool is some user's own, and no history of ours.

@@ -1,51 +1,90 @@
-"""Which server a state directory is of: server.json."""
+"""Which server a state directory is of, and the cards that it has had: server.json."""
 
 import os
-from dataclasses import asdict, dataclass, field, replace
+import re
+from typing import Annotated
 
+import msgspec
 import orjson
+from msgspec import Meta, Struct
 
 from gpuwho import files
+from gpuwho.devices import Device
 from gpuwho.errors import GpuwhoError
 from gpuwho.history import FORMAT_VERSION, Line, Warn
-from gpuwho.history.store.checkpoint import Checkpoint, from_line
-from gpuwho.history.store.lines import open_if_present, open_plain, parse_leniently
+from gpuwho.history.store.lines import open_log, open_plain, parse_leniently, quietly
 from gpuwho.history.store.months import EVENTS, list_files
-from gpuwho.live.model import Gpu
-from gpuwho.procs.host import describe_host
+from gpuwho.history.store.records import End, Start
 
 SERVER_NAME = "server.json"
 NAME_LIMIT = 255
 _SIZE_LIMIT = 1 << 20
+_ID = r"^[0-9A-Za-z]{32}\Z"
 
 
-@dataclass(slots=True)
-class Device:
+class Server(Struct):
+    id: Annotated[str, Meta(pattern=_ID)]
+    hostname: Annotated[str, Meta(min_length=1)]
+    cores: int | None = None
+    threads: int | None = None
+    memory_bytes: int | None = None
+    devices: dict[str, Device] = msgspec.field(default_factory=dict)
+    """By id, in the order first seen. One that was taken out stays, so that its past use keeps its price."""
+    removed: set[str] = msgspec.field(default_factory=set)
+
+    def present_devices(self) -> list[Device]:
+        return [device for device_id, device in self.devices.items() if device_id not in self.removed]
+
+
+class _StoredDevice(Struct):
     uuid: str
     index: int
     name: str
     mem_total: int | None = None
     present: bool = True
-    """One that was taken out stays listed, so that its past use keeps its price."""
+    vendor: str = "nvidia"
+    parent: str | None = None
 
 
-@dataclass(slots=True)
-class Server:
-    id: str
-    hostname: str
-    cores: int | None = None
-    threads: int | None = None
-    memory_bytes: int | None = None
-    gpus: list[Device] = field(default_factory=list)
+def encode_server(server: Server) -> bytes:
+    host = {key: getattr(server, key) for key in ("id", "hostname", "cores", "threads", "memory_bytes")}
+    gpus = [
+        _StoredDevice(key, d.index, d.model or "unknown", d.mem_total, key not in server.removed, d.vendor, d.parent)
+        for key, d in server.devices.items()
+    ]
+    return orjson.dumps({"v": FORMAT_VERSION, **host, "gpus": msgspec.to_builtins(gpus)}) + b"\n"
+
+
+def save_server(state_dir: str, server: Server) -> None:
+    files.replace(f"{state_dir}/{SERVER_NAME}", encode_server(server), durable=True)
+
+
+def read_server(state_dir: str, warn: Warn) -> Server | None:
+    path = f"{state_dir}/{SERVER_NAME}"
+    try:
+        with open_plain(path) as file:
+            document = parse_leniently(file.read(_SIZE_LIMIT))
+        if document["v"] > FORMAT_VERSION:
+            raise GpuwhoError(f"{path} has format version {document['v']}, which needs a newer gpuwho")
+        server = msgspec.convert(document, Server)
+        for gpu in msgspec.convert(document.get("gpus", []), list[_StoredDevice]):
+            server.devices[gpu.uuid] = Device(gpu.uuid, gpu.index, gpu.name, gpu.mem_total, gpu.vendor, gpu.parent)
+            server.removed |= set() if gpu.present else {gpu.uuid}
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (KeyError, TypeError, ValueError) as error:
+        warn(f"{path} is corrupt ({error}); going by the rest of the history")
+        return None
+    return server
 
 
 def first_event(state_dir: str) -> Line | None:
     for file in list_files(state_dir, EVENTS):
-        if reader := open_if_present(file.path, lambda _: None):
-            with reader:
-                for event in (event for batch in reader.batches() for event in batch):
-                    if isinstance(event, dict) and type(event.get("t")) is int and "pid" in event:
-                        return event
+        if reader := open_log(file.path, Start | End, quietly):
+            found = any(reader.batches())
+            reader.close()
+            if found:
+                return reader.as_written[0]
     return None
 
 
@@ -55,74 +94,44 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def _is_id(text: str) -> bool:
-    return len(text) == 32 and text.isascii() and text.isalnum()
-
-
-def _derived_id(state_dir: str, remembered: str | None) -> str | None:
+def derived_id(state_dir: str, remembered: str | None) -> str | None:
     """For history without a server.json. Its copies get the same one, as does the collector."""
-    if remembered and _is_id(remembered):
+    if remembered and re.match(_ID, remembered):
         return remembered
     event = first_event(state_dir)
     return _digest(orjson.dumps(event, option=orjson.OPT_SORT_KEYS)) if event else None
 
 
-def _stored(state_dir: str, warn: Warn) -> Server | None:
-    path = f"{state_dir}/{SERVER_NAME}"
-    try:
-        with open_plain(path) as file:
-            document = parse_leniently(file.read(_SIZE_LIMIT))
-        if document["v"] > FORMAT_VERSION:
-            raise GpuwhoError(f"{path} has format version {document['v']}, which needs a newer gpuwho")
-        server = from_line(Server, document)
-        if not (_is_id(server.id) and server.hostname):
-            raise ValueError("its id is not 32 letters and digits, or it has no hostname")
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (KeyError, TypeError, ValueError) as error:
-        warn(f"{path} is corrupt ({error}); going by the rest of the history")
-        return None
-    return server
-
-
 def load_server(state_dir: str, remembered_id: str | None, warn: Warn) -> Server:
     """Without a server.json, it is named after the folder, unless that is where this machine keeps its own."""
-    if server := _stored(state_dir, warn):
+    if server := read_server(state_dir, warn):
         return server
     path = os.path.realpath(state_dir)
     name = os.uname().nodename if path == "/var/lib/gpuwho" else os.path.basename(path) or path
-    server_id = _derived_id(state_dir, remembered_id) or _digest(os.fsencode(path))
+    server_id = derived_id(state_dir, remembered_id) or _digest(os.fsencode(path))
     return Server(server_id, name.encode(errors="replace").decode())
 
 
-def save_server(state_dir: str, server: Server) -> None:
-    files.replace(
-        f"{state_dir}/{SERVER_NAME}", orjson.dumps({"v": FORMAT_VERSION, **asdict(server)}) + b"\n", durable=True
-    )
+class ServerFile:
+    """Keeps server.json current for the collector, and writes it only when something has changed."""
 
-
-class Registrar:
-    """Keeps server.json current, and writes it only when something has changed."""
-
-    def __init__(self, state_dir: str, warn: Warn) -> None:
-        self._state_dir, self._warn = state_dir, warn
-        self._host = describe_host()
+    def __init__(self, state_dir: str, host: Line, warn: Warn) -> None:
+        self._state_dir, self._host, self._warn = state_dir, host, warn
         self._server: Server | None = None
 
-    def record(self, checkpoint: Checkpoint, name: str | None, gpus: list[Gpu] | None) -> None:
-        """`gpus` is None where the driver could not be asked."""
-        before = self._server or _stored(self._state_dir, self._warn)
-        server_id = before.id if before else _derived_id(self._state_dir, checkpoint.server_id) or os.urandom(16).hex()
-        server = from_line(Server, self._host | {"id": server_id} | ({"hostname": name} if name else {}))
-        # A card that cannot be read has not been taken out.
-        is_whole = gpus is not None and all(gpu.uuid for gpu in gpus)
-        devices = {d.uuid: replace(d, present=d.present and not is_whole) for d in (before.gpus if before else ())}
-        for gpu in gpus or ():
-            if gpu.uuid and (gpu.listed or gpu.uuid not in devices):
-                devices[gpu.uuid] = Device(gpu.uuid, gpu.index, gpu.name, gpu.mem_total)
-            elif gpu.uuid:
-                devices[gpu.uuid].present = True
-        server.gpus = list(devices.values())
-        if server != before or not os.path.exists(f"{self._state_dir}/{SERVER_NAME}"):
+    def update(
+        self, remembered_id: str | None, name: str | None, listed: dict[Device, bool], present: set[str] | None
+    ) -> str:
+        """Returns the server's id. `listed` says whether each card was readable. `present` has those not yet gone."""
+        before = self._server or read_server(self._state_dir, self._warn)
+        server_id = before.id if before else derived_id(self._state_dir, remembered_id) or os.urandom(16).hex()
+        server = Server(server_id, **self._host)
+        server.hostname = name or server.hostname
+        server.devices = dict(before.devices) if before else {}
+        server.devices |= {d.id: d for d, is_read in listed.items() if d.id and (is_read or d.id not in server.devices)}
+        server.removed = (before.removed if before else set()) if present is None else server.devices.keys() - present
+        is_same = before and encode_server(server) == encode_server(before)
+        if not (is_same and os.path.exists(f"{self._state_dir}/{SERVER_NAME}")):
             save_server(self._state_dir, server)
-        self._server, checkpoint.server_id = server, server_id
+        self._server = server
+        return server_id

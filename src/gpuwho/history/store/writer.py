@@ -3,16 +3,15 @@
 import gzip
 import os
 import shutil
-
-import orjson
+from collections.abc import Iterable
 
 from gpuwho import files
 from gpuwho.history import Line
-from gpuwho.history.collect.recovery import RECENT_S
 from gpuwho.history.store import gauge_files
 from gpuwho.history.store.checkpoint import STATE_NAME, Checkpoint, serialise
-from gpuwho.history.store.lines import open_plain
-from gpuwho.history.store.months import EVENTS, USAGE, file_name, list_files, month_of
+from gpuwho.history.store.lines import encode_record, open_plain
+from gpuwho.history.store.months import EVENTS, RECENT_S, USAGE, file_name, list_files, month_of
+from gpuwho.history.store.records import Gap, Minute
 from gpuwho.live.runtime.shared_folders import create_spool
 
 _TAIL_SIZE = 1 << 16
@@ -76,20 +75,21 @@ class Store:
         self._waiting: dict[str, bytearray] = {}
         self._compressed_before = ""
 
-    def add(self, events: list[Line], usage: list[Line]) -> None:
-        for kind, lines in ((EVENTS, events), (USAGE, usage)):
-            for line in lines:
-                self._hold(file_name(kind, line["t"]), line)
+    def add(self, events: Iterable[Line] = (), usage: Iterable[Minute | Gap] = ()) -> None:
+        for event in events:
+            self._hold(file_name(EVENTS, event["t"]), encode_record(event))
+        for line in usage:
+            self._hold(file_name(USAGE, line.until if isinstance(line, Gap) else line.t), encode_record(line))
 
     def add_gauges(self, lines: list[Line]) -> None:
         for line in lines:
-            self._hold(gauge_files.file_name(line["t"]), line)
+            self._hold(gauge_files.file_name(line["t"]), encode_record(line))
 
-    def _hold(self, name: str, line: Line) -> None:
-        self._waiting.setdefault(name, bytearray()).extend(orjson.dumps(line) + b"\n")
+    def _hold(self, name: str, line: bytes) -> None:
+        self._waiting.setdefault(name, bytearray()).extend(line)
 
     def commit(self, checkpoint: Checkpoint) -> None:
-        """Events, then gauges and usage, then the state that reflects them."""
+        """Events, then gauges and usage, then the checkpoint that reflects them."""
         for name, last_lines in checkpoint.last_lines.items():
             path = f"{self._state_dir}/{os.path.basename(name)}"
             if lost := _torn_off(path, checkpoint.sizes.get(name, 0), last_lines):

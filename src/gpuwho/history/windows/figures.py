@@ -2,11 +2,11 @@
 
 from gpuwho.devices.readings import COUNTERS, ERRORS, GAUGES, NOT_SAMPLED, UNSUPPORTED
 from gpuwho.history import Line
-from gpuwho.history.query.dimensions import owner_of
+from gpuwho.history.query.stays import Stay
 from gpuwho.history.windows import findings
 from gpuwho.history.windows.card_totals import Fold, Spread
 from gpuwho.history.windows.counters import Advance
-from gpuwho.history.windows.processes import Visit
+from gpuwho.history.windows.processes import last_seen, peak_mib
 
 
 def _counted_and_gauged(advances: dict[str, Advance], spreads: dict[str, Spread]) -> Line:
@@ -27,37 +27,37 @@ def _counted_and_gauged(advances: dict[str, Advance], spreads: dict[str, Spread]
     }
 
 
-def _process(visit: Visit, fold: Fold, peaks: dict[str, float]) -> Line:
-    who = visit.who
-    is_within = visit.begin >= int(fold.begin) and visit.end <= fold.end
-    known = [peaks.get(visit.id), visit.peak_mib if is_within else None]
+def _process(stay: Stay, fold: Fold, peaks: dict[str, float]) -> Line:
+    who = stay.who
+    is_within = stay.begin >= int(fold.begin) and last_seen(stay) <= fold.end
+    known = [peaks.get(stay.id or ""), peak_mib(stay) if is_within else None]
     return {
-        "pid": who["pid"],
+        "pid": who.pid,
         "gpu": fold.card.index,
-        "owner": owner_of(who),
-        "guess": bool(who.get("guess")),
-        "cmd": str(who.get("cmd") or ""),
-        "first_seen": int(visit.begin),
-        "last_seen": int(visit.end),
+        "owner": stay.owner,
+        "guess": who.guess,
+        "cmd": who.cmd,
+        "first_seen": int(stay.begin),
+        "last_seen": int(last_seen(stay)),
         "max_mem_mb": max((peak for peak in known if peak is not None), default=None),
     }
 
 
-def _processes(visits: list[Visit], fold: Fold, peaks: dict[str, float]) -> list[Line]:
+def _processes(stays: list[Stay], fold: Fold, peaks: dict[str, float]) -> list[Line]:
     """One that left the card and came back is listed once."""
     found: dict[object, Line] = {}
-    for visit in visits:
-        again = _process(visit, fold, peaks)
-        first = found.setdefault((visit.who["pid"], visit.who["pst"]), again)
+    for stay in stays:
+        again = _process(stay, fold, peaks)
+        first = found.setdefault((stay.who.pid, stay.who.pst), again)
         sizes = [process["max_mem_mb"] for process in (first, again) if process["max_mem_mb"] is not None]
         first |= {"last_seen": max(first["last_seen"], again["last_seen"]), "max_mem_mb": max(sizes, default=None)}
     return list(found.values())
 
 
-def of_card(fold: Fold, own: list[Visit], others: list[Visit]) -> Line:
+def of_card(fold: Fold, own: list[Stay], others: list[Stay]) -> Line:
     each = fold.peaks_by_stay()
-    processes, shared_with = (_processes(visits, fold, each) for visits in (own, others))
-    peaks = [fold.peak_mib({visit.id for visit in own}), *(process["max_mem_mb"] for process in processes)]
+    processes, shared_with = (_processes(stays, fold, each) for stays in (own, others))
+    peaks = [fold.peak_mib({stay.id or "" for stay in own}), *(process["max_mem_mb"] for process in processes)]
     was_seen = bool(fold.memory or own or others)
     xids = [{"t": int(t), "gpu": fold.card.index, "xid": what} for t, what in fold.incidents if isinstance(what, int)]
     figures = {

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from itertools import pairwise
 
-from gpuwho import csvtext
-from gpuwho.billing import sources
+from gpuwho import csvtext, sources
 from gpuwho.billing.bill import COLUMNS, Accounts, whole_minutes
 from gpuwho.billing.rates import Prices
 from gpuwho.history import Line, Warn
 from gpuwho.history.query import periods
 from gpuwho.history.query.amounts import GIB_HOUR
+from gpuwho.history.query.servers import ServerHistory
 from gpuwho.history.times import format_moment
 from gpuwho.live.model import short_name
 from gpuwho.settings import load_settings
@@ -49,7 +49,7 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
     places = {(row["user"], row["server"], row["access"]): place for place, row in enumerate(bill.rows)}
     use: list[Counter[int]] = [Counter() for _ in bill.rows]
     for since, key, _, amount, _ in accounts.entries:
-        if edges[0] <= since < edges[-1]:
+        if edges[0] <= since < edges[-1] and amount.metered_ms:
             use[places[key]][bisect_right(edges, since) - 1] += amount.byte_minutes
     hours = [max(min(until, now) - since, 1) / 3600 for since, until in pairwise(edges)]
     csv_lines = bill.to_csv().split("\n")[1:-1]
@@ -73,10 +73,10 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
     }
 
 
-def _tracked(server: sources.Tracked) -> Line:
-    history = server.parts[0].history
+def _server(server: ServerHistory) -> Line:
+    history = server.sources[0]
     facts = history.server
-    cards = Counter((short_name(gpu.name), gpu.mem_total) for gpu in facts.gpus if gpu.present)
+    cards = Counter((short_name(each.model or "unknown"), each.mem_total) for each in facts.present_devices())
     return {
         "name": inert(server.name),
         "planned": False,
@@ -115,7 +115,7 @@ def build(source_names: Sequence[str], rate: str | None, now: float, warn: Warn,
     edges = {name: _points(*whole_minutes(*periods.window(now, name), now), _RANGES[name][1]) for name in _RANGES}
     with sources.opened(source_names, now, warn) as servers:
         accounts = Accounts(servers, (edge for each in edges.values() for edge in each), prices)
-    models = {gpu.name for server in servers for gpu in server.parts[0].history.server.gpus}
+    models = {device.model or "" for server in servers for device in server.sources[0].server.devices.values()}
     return {
         "title": inert(settings.board_title),
         "simulated": simulated,
@@ -124,6 +124,6 @@ def build(source_names: Sequence[str], rate: str | None, now: float, warn: Warn,
         "rates": inert(prices.describe()),
         "sql": month_to_date(prices, models),
         "csv_header": csvtext.encode([COLUMNS]).rstrip(),
-        "servers": [*map(_tracked, servers), *map(_planned, settings.board_planned)],
+        "servers": [*map(_server, servers), *map(_planned, settings.board_planned)],
         "ranges": [_range(name, each, accounts, now) for name, each in edges.items()],
     }

@@ -9,8 +9,8 @@ from gpuwho.cli.options import GlobalOptions, flag, switch
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import sleep_while_read, warn_once, write
 from gpuwho.history import Line
-from gpuwho.history.query.dimensions import owner_of
 from gpuwho.history.query.event_stream import EventStream
+from gpuwho.history.store.records import End, Event
 from gpuwho.history.times import format_moment, parse_when
 from gpuwho.jsonline import encode
 from gpuwho.text import inert
@@ -25,23 +25,20 @@ class Options(GlobalOptions):
     json: bool = switch("--json", "print a line of JSON for each")
 
 
-def _as_json(event: Line, _: Line) -> str:
-    line = orjson.dumps(event).decode()
+def _as_json(written: Line, *_: Event) -> str:
+    line = orjson.dumps(written).decode()
     # orjson does not escape bidirectional marks or C1 control characters.
-    return line if line.isascii() and line.isprintable() else encode(event)
+    return line if line.isascii() and line.isprintable() else encode(written)
 
 
-def _as_text(event: Line, who: Line) -> str:
-    owner = owner_of(who) + "?" * bool(who.get("guess"))
-    words = [format_moment(event["t"], with_seconds=True), f"{event['ev']:<5}", f"GPU {event['gpu']}"]
-    words += [f"{owner:<8}", f"{event['pid']:>7}"]
-    if event["ev"] == "end":
-        util, peak_mib = event.get("avg_util"), event.get("max_mem_mb")
-        words.append(f"after {format_clock(event['dur_s'])}" if event.get("dur_s") is not None else "")
-        words.append(f"util {util}%" if isinstance(util, (int, float)) and 0 <= util <= 100 else "")
-        has_peak = isinstance(peak_mib, (int, float)) and 0 <= peak_mib < 1e12
-        words.append(f"peak {format_size(event['max_mem_mb'] * MIB)}" if has_peak else "")
-    return inert("  ".join(filter(None, [*words, str(who.get("cmd") or "")])))
+def _as_text(written: Line, event: Event, who: Event) -> str:
+    words = [format_moment(event.t, with_seconds=True), f"{written['ev']:<5}", f"GPU {event.gpu}"]
+    words += [f"{who.person() + '?' * who.guess:<8}", f"{event.pid:>7}"]
+    if isinstance(event, End):
+        words.append("" if event.dur_s is None else f"after {format_clock(event.dur_s)}")
+        words.append("" if event.avg_util is None else f"util {event.avg_util}%")
+        words.append("" if event.max_mem_mb is None else f"peak {format_size(event.max_mem_mb * MIB)}")
+    return inert("  ".join(filter(None, [*words, who.cmd])))
 
 
 def main(options: Options) -> int:

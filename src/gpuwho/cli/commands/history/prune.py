@@ -8,8 +8,7 @@ from gpuwho.cli.options import GlobalOptions, flag, switch
 from gpuwho.cli.terminal import warn_once, write, write_stderr
 from gpuwho.errors import InputError
 from gpuwho.history.store import gauge_files, prune
-from gpuwho.history.store.months import EVENTS, USAGE, MonthFile, list_prunable
-from gpuwho.history.store.usage_files import by_month
+from gpuwho.history.store.months import EVENTS, USAGE, MonthFile, by_month, list_prunable
 from gpuwho.history.times import parse_age, parse_when
 from gpuwho.live.runtime.shared_folders import MARKS, SPOOL
 from gpuwho.units import format_file_size

@@ -1,0 +1,235 @@
+"""The one aggregation: stays and their minutes, summed by period and by any dimensions."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from gpuwho.history.query.amounts import Amount, StayTotals
+from gpuwho.history.query.minutes import MINUTE_MS, Run
+from gpuwho.history.query.stays import METERED, UNOBSERVED, Stay
+from gpuwho.history.store.records import ACCESS_PATHS
+from gpuwho.units import MIB
+
+# What tells one row's presences on a card apart: the access path, whether a guess, the clock, and what was recorded.
+_Track = tuple[str | None, bool, float | None, int]
+
+
+class Query(NamedTuple):
+    dimensions: Callable[[Stay], Any]
+    """Gives the values that name a stay's row. Within a row a card counts once, however many stays are on it."""
+    owners: frozenset[str] = frozenset()
+    """Only these, if any are named."""
+    by_access: bool = False
+    """Split each row by access path, for a bill. Paths that overlap share that time, and no StayTotals are made."""
+
+
+def access_path(stay: Stay) -> str:
+    return stay.who.access if stay.who.access in ACCESS_PATHS else "unknown"
+
+
+def _unite(spans: "array[int]", begin: int, end: int) -> None:
+    """Add a span to sorted, disjoint ones, kept flat: begin, end, begin, end."""
+    low, high = bisect_left(spans, begin), bisect_right(spans, end)
+    spans[low:high] = array("q", (begin, end)[low % 2 : 2 - high % 2])
+
+
+def _overlaps(tracks: dict[_Track, "array[int]"]) -> dict[frozenset[_Track], Sequence[int]]:
+    """For each set of tracks, the flat spans in which just those are present."""
+    if len(tracks) == 1:
+        return {frozenset(tracks): next(iter(tracks.values()))}
+    found: dict[frozenset[_Track], Any] = defaultdict(list)
+    singles = [frozenset([track]) for track in tracks]
+    present, since = frozenset[_Track](), 0
+    for moment, place in sorted((moment, place) for place, spans in enumerate(tracks.values()) for moment in spans):
+        if present and moment > since:
+            found[present] += since, moment
+        present, since = present ^ singles[place], moment
+    return found
+
+
+def _shares(present: frozenset[_Track]) -> Iterator[tuple[str | None, int, int, bool, bool]]:
+    """Who gets a span's time: each access path, its rank and the count of them, whether metered, whether a guess."""
+    # Time that was lived through twice, because the clock went back, counts once for each setting of the clock.
+    settings: list[list[_Track]] = [[]]
+    before = None
+    for track in sorted(present, key=lambda track: track[2] or 0):
+        settings += [[]] if before and (track[2] or 0) - before > 2 else []
+        settings[-1].append(track)
+        before = track[2] or before
+    for on_one_clock in settings:
+        tracks = [track for track in on_one_clock if track[3] != UNOBSERVED] or on_one_clock
+        paths = sorted({track[0] for track in tracks}, key=str)
+        for rank, path in enumerate(paths):
+            own = [track for track in tracks if track[0] == path]
+            yield path, rank, len(paths), any(t[3] == METERED for t in own), any(t[1] for t in own)
+
+
+def _byte_minutes(means_mib: Sequence[Any], held_ms: int) -> int:
+    """Rounded minute by minute, as the database's rows are."""
+    if held_ms == MINUTE_MS and type(total_mib := sum(means_mib)) is int:
+        return total_mib << 20
+    return sum([round(mean * MIB * held_ms / MINUTE_MS) for mean in means_mib])
+
+
+def _peak_bytes(run: Run, places: list[int], minutes: slice) -> int:
+    """The most that stays which were there together held. Their own peaks need not have come at the same tick."""
+    firsts, helds = run.first_ms, run.held_ms
+    peaks = {place: run.peak_mib[place][minutes] for place in places if run.peak_mib[place][0] is not None}
+    if len(peaks) < 2:
+        return int(max(next(iter(peaks.values()), [0])) * MIB)
+    moments = {firsts[place] for place in peaks}
+    together = [[peaks[p] for p in peaks if firsts[p] <= moment < firsts[p] + helds[p]] for moment in moments]
+    return int(max(max(map(sum, zip(*columns, strict=True))) for columns in together) * MIB)
+
+
+class Totals:
+    """`edges` are epoch milliseconds. They bound the periods, and the first and last bound the window."""
+
+    def __init__(self, query: Query, edges: Sequence[int]) -> None:
+        self._query, self._edges = query, edges
+        self.amounts: dict[tuple[int, Any, str | None], Amount] = defaultdict(Amount)
+        self.stays: dict[tuple[int, Any], StayTotals] = defaultdict(StayTotals)
+        self.joint_peaks: dict[tuple[int, Any], int] = defaultdict(int)
+        """In bytes, over all of a row's access paths, where several were on a card in one minute."""
+        self._tracks: dict[tuple[Any, ...], array[int]] = {}
+
+    def add(self, record: Run | list[Stay]) -> None:
+        if isinstance(record, Run):
+            self._add_run(record)
+            return
+        owners = self._query.owners
+        stays = [stay for stay in record if stay.owner in owners] if owners else record
+        rows = list(map(self._query.dimensions, stays))
+        self._add_presence(stays, rows)
+        if not self._query.by_access:
+            self._count(stays, rows)
+
+    def finish(self) -> None:
+        """Turns presence into card time, which cannot be summed before every stay is in."""
+        cards: dict[Any, dict[_Track, array[int]]] = defaultdict(dict)
+        while self._tracks:
+            key, spans = self._tracks.popitem()
+            cards[key[:2]][key[2:]] = spans
+        for (row, _), tracks in cards.items():
+            for present, flat in _overlaps(tracks).items():
+                for path, rank, count, is_metered, is_guess in _shares(present):
+                    for period, length_ms in self._lengths(flat, rank, count):
+                        amount = self.amounts[period, row, path]
+                        amount.card_ms += length_ms
+                        amount.metered_ms += length_ms * is_metered
+                        amount.guessed_ms += length_ms * is_guess
+
+    def _cut(self, begin: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """Each period that this span touches, and the part of it there."""
+        edges = self._edges
+        period, begin, end = max(bisect_right(edges, begin) - 1, 0), max(begin, edges[0]), min(end, edges[-1])
+        while begin < end:
+            yield period, begin, (begin := min(end, edges[period + 1]))
+            period += 1
+
+    def _lengths(self, flat: Sequence[int], rank: int, count: int) -> Iterator[tuple[int, int]]:
+        if count == 1 and len(self._edges) == 2:
+            yield 0, sum(flat[1::2]) - sum(flat[::2])
+            return
+        for span in zip(flat[::2], flat[1::2], strict=True):
+            for period, begin, end in self._cut(*span):
+                # Odd milliseconds go by rank within each minute, so that minutes and months add up to the same.
+                head_ms = min(-begin % MINUTE_MS, end - begin)
+                yield period, (head_ms + rank) // count + (end - begin - head_ms + rank) // count
+
+    def _add_presence(self, stays: list[Stay], rows: list[Any]) -> None:
+        # This loop and the next run once a stay, so they avoid calls where they can.
+        tracks, by_access, since, until = self._tracks, self._query.by_access, self._edges[0], self._edges[-1]
+        for stay, row in zip(stays, rows, strict=True):
+            path = access_path(stay) if by_access else None
+            for begin, end, clock, kind in stay.presence or ((stay.begin * 1000, stay.seen * 1000, None, UNOBSERVED),):
+                if (begin := begin if begin > since else since) >= (end := end if end < until else until):
+                    continue
+                key = row, stay.device, path, kind != UNOBSERVED and stay.who.guess, clock, kind
+                if (spans := tracks.get(key)) is None:
+                    tracks[key] = array("q", (begin, end))
+                elif begin > spans[-1]:
+                    spans.append(begin)
+                    spans.append(end)
+                elif begin < spans[-2]:
+                    _unite(spans, begin, end)
+                elif end > spans[-1]:
+                    spans[-1] = end
+
+    def _count(self, stays: list[Stay], rows: list[Any]) -> None:
+        edges, found = self._edges, self.stays
+        since, until, is_one_period = edges[0], edges[-1], len(edges) == 2
+        for stay, row in zip(stays, rows, strict=True):
+            whole_begin, whole_end = stay.begin * 1000, stay.end * 1000
+            if is_one_period and since <= whole_begin < whole_end <= until:
+                parts: Any = ((0, whole_begin, whole_end),)
+            elif whole_begin < whole_end:
+                parts = self._cut(whole_begin, round(whole_end))
+            else:  # a stay that was seen only once lasts no time, but counts
+                parts = [(period, begin, begin) for period, begin, _ in self._cut(whole_begin, whole_begin + 1)]
+            for period, begin, end in parts if whole_end else ():
+                totals, held_s = found[period, row], (end - begin) / 1000
+                totals.count += 1
+                totals.begun += begin == whole_begin
+                totals.held_s += held_s
+                if stay.who.guess:
+                    totals.guessed_s += held_s or 0.01
+                if outcome := stay.outcome:
+                    if outcome.avg_util is not None:
+                        totals.util_seconds += outcome.avg_util * held_s
+                        totals.rated_s += held_s
+                    if outcome.max_mem_mb is not None and outcome.max_mem_mb > (totals.peak_mib or -1):
+                        totals.peak_mib = outcome.max_mem_mb
+
+    def _minutes(self, run: Run) -> Iterator[tuple[int, slice, int, int]]:
+        """Each period's minutes of the run, and from and to which millisecond of each they count."""
+        for period, begin, end in self._cut(run.t_ms, run.t_ms + run.count * MINUTE_MS):
+            (first, from_ms), (last, to_ms) = divmod(begin - run.t_ms, MINUTE_MS), divmod(end - run.t_ms, MINUTE_MS)
+            if from_ms:
+                yield period, slice(first, first + 1), from_ms, to_ms if last == first else MINUTE_MS
+                first += 1
+            if first < last:
+                yield period, slice(first, last), 0, MINUTE_MS
+            if to_ms and first <= last:
+                yield period, slice(last, last + 1), 0, to_ms
+
+    def _add_run(self, run: Run) -> None:
+        dimensions, owners, by_access = self._query
+        cards: dict[tuple[Any, object], dict[str | None, list[int]]] = defaultdict(dict)
+        for place, stay in enumerate(run.stays if (parts := list(self._minutes(run))) else ()):
+            if stay and (not owners or stay.owner in owners):
+                path = access_path(stay) if by_access else None
+                cards[dimensions(stay), stay.device].setdefault(path, []).append(place)
+        for period, minutes, from_ms, to_ms in parts:
+            for (row, _), paths in cards.items():
+                metered: list[int] = []
+                for path, places in paths.items():
+                    own = [
+                        place
+                        for place in places
+                        if self._add_usage(run, place, minutes, from_ms, to_ms, (period, row, path))
+                    ]
+                    if own and by_access:
+                        amount = self.amounts[period, row, path]
+                        amount.peak_bytes = max(amount.peak_bytes, _peak_bytes(run, own, minutes))
+                        metered += own
+                if metered and len(paths) > 1:
+                    self.joint_peaks[period, row] = max(
+                        self.joint_peaks[period, row], _peak_bytes(run, metered, minutes)
+                    )
+
+    def _add_usage(self, run: Run, place: int, minutes: slice, from_ms: int, to_ms: int, key: Any) -> bool:
+        """Whether the stay has memory records in that time."""
+        first_ms, whole_ms, means_mib = run.first_ms[place], run.held_ms[place], run.mean_mib[place][minutes]
+        if (held_ms := min(first_ms + whole_ms, to_ms) - max(first_ms, from_ms)) <= 0:
+            return False
+        if is_metered := means_mib[0] is not None:
+            self.amounts[key].byte_minutes += _byte_minutes(means_mib, held_ms)
+        if not self._query.by_access:
+            totals, idles_s = self.stays[key[:2]], run.idle_s[place][minutes]
+            totals.metered_s += len(means_mib) * held_ms / 1000 * is_metered
+            if idles_s.count(None) < len(idles_s):
+                totals.idle_s = (totals.idle_s or 0) + sum(filter(None, idles_s)) * held_ms / whole_ms
+        return is_metered

@@ -1,0 +1,126 @@
+"""The lines of the logs as typed records. Their annotations are the validation, which msgspec carries out."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from gpuwho.history import Line
+from gpuwho.history.times import LATEST
+
+ACCESS_PATHS = ("shell", "slurm", "jupyter", "container", "service", "unknown")
+# The evidence of a stay that is known only from an accounting record.
+UNSEEN = "it began and ended between two ticks"
+
+Moment = Annotated[float, Meta(ge=0, le=LATEST)]
+Offset = Annotated[float, Meta(ge=-LATEST, le=LATEST)]
+WholeMoment = Annotated[int, Meta(ge=0, le=LATEST)]
+WholeOffset = Annotated[int, Meta(ge=-LATEST, le=LATEST)]
+# Whole numbers stay whole, so that their sums are exact.
+_Seconds = Annotated[int, Meta(ge=0, le=61)] | Annotated[float, Meta(ge=0, le=61)]
+_Mib = Annotated[int, Meta(ge=0, lt=10**9)] | Annotated[float, Meta(ge=0, lt=10**9)]
+
+
+class Who(Struct, omit_defaults=True, gc=False):
+    """Whose a process is, and what it runs."""
+
+    uid: int = -1
+    user: str = ""
+    cmd: str = ""
+    owner: str | None = None
+    guess: bool = False
+    evidence: str | None = None
+    access: str = "unknown"
+    job: str | None = None
+    container: str | None = None
+
+    def to_line(self) -> Line:
+        user = self.user or "unknown"
+        optional = {"guess": self.guess, "evidence": self.evidence, "job": self.job, "container": self.container}
+        line = {"uid": self.uid, "user": user, "cmd": self.cmd, "owner": self.owner or user}
+        return line | {"access": self.access} | {key: value for key, value in optional.items() if value}
+
+
+class Event(Who, kw_only=True, tag_field="ev"):
+    t: WholeMoment
+    gpu: int
+    pid: int
+    pst: int
+    v: Literal[1] = 1
+    id: str | None = None
+    """0.1.2 wrote neither this nor the UUID."""
+    uuid: str | None = None
+    booted: Offset | None = None
+    """The boot time on the clock as it stood when the stay began. An end has it only if the clock was stepped."""
+
+    def person(self) -> str:
+        return self.owner or self.user or (str(self.uid) if self.uid >= 0 else "unknown")
+
+
+class Start(Event, kw_only=True, tag="start"):
+    boot: str | None = None
+    ticks: int | None = None
+
+
+class End(Event, kw_only=True, tag="end"):
+    end: WholeMoment | None = None
+    dur_s: WholeOffset | None = None
+    avg_util: int | float | None = None
+    max_mem_mb: int | float | None = None
+    t0: WholeMoment | None = None
+    """With it, the end says all that its start did. Those of 0.1.2 lack it."""
+    step_s: WholeOffset = 0
+    swing_s: WholeOffset = 0
+
+    def __post_init__(self) -> None:
+        # The driver's "not available" is all ones, which 0.1.2 copied.
+        if self.avg_util is not None and not 0 <= self.avg_util <= 100:
+            self.avg_util = None
+        if self.max_mem_mb is not None and not 0 <= self.max_mem_mb < 1e12:
+            self.max_mem_mb = None
+
+
+# These only describe a stay, so a wrong one is left out and the hours still count.
+DESCRIPTIVE_KEYS = frozenset([*Who.__struct_fields__, "uuid", "boot", "ticks", "avg_util", "max_mem_mb"])
+
+
+class Minute(Struct, tag_field="ev", tag="minute", omit_defaults=True, gc=False):
+    """From `begin_s` to `end_s` seconds after `t`. Each list has an item for each stay."""
+
+    t: Moment | WholeMoment
+    begin_s: _Seconds = field(name="from")
+    end_s: _Seconds = field(name="to")
+    ids: list[str] = field(name="id")
+    first_s: list[_Seconds]
+    held_s: list[_Seconds]
+    mean_mib: list[_Mib | None]
+    peak_mib: list[_Mib | None]
+    idle_s: list[_Seconds | None]
+    boot: str | None = None
+    booted: Offset | None = None
+    """The boot time by the line's clock. It tells a minute from the same one lived again after the clock went back."""
+    v: Literal[1] = 1
+
+    def __post_init__(self) -> None:
+        times, sizes = len(self.first_s), len(self.mean_mib)
+        if not len(self.ids) == times == len(self.held_s) == sizes == len(self.peak_mib) == len(self.idle_s):
+            raise ValueError("its lists differ in length")
+
+    def identity(self) -> object:
+        return self.t, self.begin_s, self.booted
+
+
+class Gap(Struct, tag_field="ev", tag="gap", omit_defaults=True, gc=False):
+    """Time that nobody observed, on one GPU or on all."""
+
+    since: Moment
+    until: Moment = field(name="t")
+    reason: str
+    gpu: int | None = None
+    uuid: str | None = None
+    v: Literal[1] = 1
+
+    def identity(self) -> object:
+        return "gap", self.until, self.since, self.gpu, self.uuid
+
+    def to_json(self) -> Line:
+        return {"from": int(self.since), "to": int(self.until), "gpu": self.gpu, "reason": self.reason}

@@ -1,0 +1,261 @@
+"""A seeded model of a server on which everything goes wrong. Every route to its figures must give the same ones."""
+
+import os
+import random
+import shutil
+from collections import Counter, defaultdict
+
+import pytest
+
+from gpuwho import sources
+from gpuwho.billing.bill import Accounts
+from gpuwho.billing.rates import Prices
+from gpuwho.database.connection import Database
+from gpuwho.database.push import push
+from gpuwho.history.collect.observation import AccountingRecord
+from gpuwho.history.collect.recovery import recover
+from gpuwho.history.collect.tracker import Tick
+from gpuwho.history.query.report import build_report
+from gpuwho.history.store.writer import Store
+from gpuwho.settings import Settings
+from gpuwho.web.board import data
+from tests.support.labs import Lab, use
+from tests.support.ticking import card
+
+OCTOBER, DAY = 1_790_812_800, 86_400
+FOR_EVER = 0, OCTOBER + 3000 * DAY
+SEEDS = range(int(os.environ.get("ROUTE_SEEDS", "25")))
+
+
+class Stopped(BaseException):
+    pass
+
+
+class Job:
+    def __init__(self, world, pid):
+        luck = world.luck
+        self.pid, self.card, self.opened = pid, luck.choice(world.listed), world.lab.now
+        self.user = luck.choice(["alice", "alice", "bo", "unknown"])
+        # Its name may be looked up only later.
+        self.shown_as = "61001" if self.user == "alice" and luck.random() < 0.2 else self.user
+        self.access = luck.choice(["shell", "slurm", "container"])
+        self.guess = self.shown_as == self.user and luck.random() < 0.1
+        self.gib = None if luck.random() < 0.05 else luck.uniform(0.1, 30)
+        self.true_opened, self.true_first, self.true_last = world.true_time, None, None
+        self.is_stepped_unseen = False
+
+
+class World:
+    def __init__(self, folder, seed, url, monkeypatch):
+        self.luck, self.folder, self.url, self.monkeypatch = random.Random(seed), folder, url, monkeypatch
+        self.lab = Lab(folder / "state", now=OCTOBER - 4000 + self.luck.random(), models=("H100", "A100", "A100"))
+        self.listed, self.lost = ["GPU-0", "GPU-1", "GPU-2"], None
+        self.true_time, self.jobs, self.running, self.records = 0.0, [], [], defaultdict(list)
+        self.has_accounting, self.unseen_steps = seed % 2, 0
+        monkeypatch.setattr(os, "fsync", lambda _: None)
+
+    def chance(self, probability):
+        return self.luck.random() < probability
+
+    def tick(self, after_s, away=False):
+        lab, cards = self.lab, []
+        self.true_time += after_s
+        for index, uuid in enumerate(self.listed):
+            here = [job for job in self.running if job.card == uuid and not away and uuid != self.lost]
+            for job in here:
+                job.true_first, job.true_last = job.true_first or self.true_time, self.true_time
+                job.shown_as = job.user if self.chance(0.2) else job.shown_as
+                job.billed_as = job.shown_as
+            uses = [
+                use(j.pid, j.shown_as, j.gib and j.gib * self.luck.uniform(0.9, 1), j.access, j.guess) for j in here
+            ]
+            records = self.records[uuid] if self.has_accounting else None
+            lost = {"uuid": None, "trouble": "lost"} if uuid == self.lost else {"uuid": uuid, "records": records}
+            cards.append(card(*uses, index=index, **lost))
+        alive = {job.pid for job in self.running}
+        exited = [stay.id for stay in lab.checkpoint.open if stay.pid not in alive]
+        seen = lab.observe(*cards, after_s=after_s, trouble="away" if away else None, exited=exited)
+        tick, store = Tick(lab.checkpoint, seen), Store(lab.state_dir)
+        store.add(tick.events, tick.usage)
+        store.commit(lab.checkpoint)
+
+    def end(self, job):
+        """It ends 3 s after the last tick, and leaves a record if its card could be read at that tick."""
+        self.running.remove(job)
+        if self.has_accounting and job.true_last == self.true_time:
+            job.true_last += 3
+            self.records[job.card].append(self.record(job))
+
+    def record(self, job):
+        return AccountingRecord(job.pid, job.opened, job.opened + job.true_last - job.true_opened, 50, None)
+
+    def live(self, ticks, steps=(), vanishing=True):
+        lab, away = self.lab, False
+        for _ in range(ticks):
+            was_away, was_lost = away, self.lost
+            is_stepped = steps and self.chance(0.04)
+            if is_stepped:
+                lab.step_clock(self.luck.choice(steps))
+                for job in self.running:
+                    job.is_stepped_unseen |= not job.true_first
+            for job in [job for job in self.running if self.chance(0.08) and not is_stepped]:
+                self.end(job)
+            if self.chance(0.4) and not is_stepped:
+                self.jobs.append(Job(self, len(self.jobs) + 1))
+                self.running.append(self.jobs[-1])
+            if self.chance(0.1):
+                self.lost = None if self.lost else self.luck.choice(self.listed)
+            if vanishing and len(self.listed) > 1 and not self.lost and self.chance(0.01):
+                gone = self.listed.pop(self.luck.randrange(len(self.listed)))
+                self.running = [job for job in self.running if job.card != gone]
+            after_s, away = self.luck.choice([5, 5, 20, 60, 60, 61, 130, 400]) + self.luck.random(), self.chance(0.04)
+            self.unseen_steps += bool(is_stepped and (after_s > 150 or away or was_away or self.lost or was_lost))
+            self.tick(after_s, away)
+            if self.chance(0.06):
+                self.push(cut_off_at=self.luck.randrange(80))
+
+    def flit(self):
+        """A process that lives between two ticks."""
+        self.lost = None
+        self.tick(5)
+        job = Job(self, len(self.jobs) + 1)
+        job.billed_as, job.opened, job.true_opened = "unknown", job.opened + 4, self.true_time + 4
+        job.true_first, job.true_last = job.true_opened, job.true_opened + 30
+        self.records[job.card].append(self.record(job))
+        self.jobs += [job] if self.has_accounting else [Job(self, 0)]
+        self.tick(40)
+
+    def settle(self):
+        self.lost = None
+        self.tick(5)
+        self.tick(5)
+        self.push()
+
+    def push(self, cut_off_at=None):
+        statements, ask = iter(range(10**9)), Database.ask
+
+        def ask_unless_stopped(database, *arguments):
+            if next(statements) == cut_off_at:
+                raise Stopped
+            return ask(database, *arguments)
+
+        with self.monkeypatch.context() as patch:
+            patch.setattr(Database, "ask", ask_unless_stopped)
+            try:
+                return push(self.url, self.lab.state_dir, self.lab.now, pytest.fail)
+            except Stopped:
+                return None
+
+    def bill(self, names, since, until):
+        with sources.opened(list(map(str, names)), self.lab.now, pytest.fail) as servers:
+            return Accounts(servers, (since, until), Prices(Settings())).bill(since, until)
+
+    def report(self, names, since, until, by="user"):
+        with sources.opened(list(map(str, names)), self.lab.now, pytest.fail) as servers:
+            return build_report(servers, since, until, self.lab.now, by)
+
+    def true_card_s(self):
+        seconds, reached = Counter(), {}
+        for job in sorted((job for job in self.jobs if job.true_first), key=lambda job: job.true_first):
+            key = job.billed_as, job.card
+            seconds[job.billed_as] += max(job.true_last - max(job.true_first, reached.get(key, 0)), 0)
+            reached[key] = max(job.true_last, reached.get(key, 0))
+        return seconds
+
+    def windows(self):
+        """Three that meet, with edges among the recorded minutes."""
+        first, second = sorted(OCTOBER + 60 * self.luck.randint(-60, 150) for _ in range(2))
+        return [(FOR_EVER[0], first), (first, second + 60), (second + 60, FOR_EVER[1])]
+
+
+def by_user(rows, key):
+    sums = Counter()
+    for row in rows:
+        sums[row["user"]] += row[key] or 0
+    return {user: figure for user, figure in sums.items() if figure > 0.001}
+
+
+def near(figures, slack):
+    return pytest.approx(figures, abs=slack)
+
+
+@pytest.fixture
+def new_world(server, database_url, in_process, monkeypatch):
+    return lambda seed: World(server.folder, seed, database_url, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_report_the_bill_the_board_and_the_database_agree_with_each_other_and_the_truth(new_world, seed):
+    world = new_world(seed)
+    steps = [(), (170, -170, 4000, -4000), (30 * DAY, -30 * DAY, 100 * DAY, -100 * DAY)][seed % 3]
+    for _ in range(4):
+        world.live(35, steps)
+        world.flit()
+    world.settle()
+    files, database = [world.lab.path], [world.url]
+
+    whole = world.bill(files, *FOR_EVER)
+    lengths = {job.pid: (job.true_last - job.true_first) / 3600 for job in world.jobs if job.true_first}
+    reported = {row["pid"]: row["card_hours"] for row in world.report(files, *FOR_EVER, "job").rows}
+    # Such a job's accounting record is on a clock that no tick saw it on, so its end is only good to a tick.
+    for pid in {job.pid for job in world.jobs if job.is_stepped_unseen} & lengths.keys():
+        assert reported.pop(pid) == near(lengths.pop(pid), 402 / 3600)
+    assert reported == near(lengths, 0.0015)
+    # The event log has whole seconds, so each job can be out by one. And where the clock was stepped in a gap, a
+    # user's jobs on one card may each have that gap on another clock.
+    slack = (len(world.jobs) + world.unseen_steps * 2 * 401) / 3600
+    assert by_user(whole.rows, "hours") == near({u: s / 3600 for u, s in world.true_card_s().items() if s > 3.6}, slack)
+    assert (world.push(), [gap for gap in whole.gaps["atlas"] if "missing" in gap.reason]) == (0, [])
+
+    parts = []
+    for window in [FOR_EVER, *world.windows()]:
+        bill, report = world.bill(files, *window), world.report(files, *window)
+        parts.append(bill.rows)
+        assert world.bill(database, *window).rows == world.bill(database + files, *window).rows == bill.rows
+        for bills_key, reports_key, rounding in (("hours", "card_hours", 6e-4), ("gib_hours", "gib_hours", 1e-5)):
+            figures = by_user(bill.rows, bills_key)
+            assert {row["user"]: row[reports_key] for row in report.rows if row["user"] in figures} == near(
+                figures, rounding
+            )
+        for by in ("gpu", "day", "access", "job"):
+            gib_hours = sum(row["gib_hours"] or 0 for row in world.report(files, *window, by).rows)
+            assert gib_hours == near(bill.totals()["gib_hours"] or 0, 1e-4)
+        assert report.gaps == bill.gaps.get("atlas", [])
+    for key in ("hours", "gib_hours"):
+        assert by_user([row for rows in parts[1:] for row in rows], key) == near(by_user(parts[0], key), 1e-5)
+
+    if not steps:
+        assert world.bill(database, *FOR_EVER).notes() == whole.notes()
+    month = world.bill(files, int(world.lab.now - 30 * DAY) // 60 * 60, int(world.lab.now) // 60 * 60 + 60)
+    for names in (files, database):
+        ranges = data.build(list(map(str, names)), None, world.lab.now, pytest.fail, False)["ranges"]
+        assert [row["csv"] for row in ranges[2]["rows"]] == month.to_csv().splitlines()[1:]
+
+
+@pytest.mark.parametrize("seed", SEEDS[::2])
+def test_a_restored_backup_and_what_it_lacks_make_the_whole_history(new_world, seed):
+    world = new_world(seed + seed // 2 % 2)
+    lab, backup, before = world.lab, world.folder / "backup", world.folder / "before"
+    world.live(30)
+    shutil.copytree(lab.path, backup)
+    world.live(40, vanishing=False)
+    world.settle()
+    lab.path.rename(before)
+    restored_at = int(lab.now) // 60 * 60 + 120
+    shutil.copytree(backup, lab.path)
+    lab.checkpoint = recover(lab.state_dir, pytest.fail)
+    assert world.push() == 0
+    world.tick(200)
+    world.live(30, vanishing=False)
+    world.settle()
+
+    earlier, later = world.bill([before], 0, restored_at), world.bill([lab.path], restored_at, FOR_EVER[1])
+    gib_hours = earlier.totals()["gib_hours"] + later.totals()["gib_hours"]
+    assert world.bill([lab.path], *FOR_EVER).totals()["gib_hours"] < gib_hours
+    for names in ([world.url], [lab.path, before], [backup, before, lab.path], [lab.path, world.url]):
+        bill = world.bill(names, *FOR_EVER)
+        assert bill.totals()["gib_hours"] == near(gib_hours, 1e-4)
+        assert max(gap.until - gap.since for gap in bill.gaps["atlas"] if gap.gpu is None) < 1500
+    rows = world.report([lab.path, before], *FOR_EVER).rows
+    assert sum(row["gib_hours"] or 0 for row in rows) == near(gib_hours, 1e-4)
+    assert world.push() == 0

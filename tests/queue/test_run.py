@@ -154,7 +154,7 @@ def test_gpu_memory(server, queue):
     assert "GPU memory, 3.0G" in stopped(server, job)["why"]
 
 
-def test_a_bench_reports_its_company_and_its_load(server, queue):
+def test_a_bench_reports_who_shared_its_card_and_its_load(server, queue):
     queue.configure("lanes = 2")
     server.play("gpu util=40")
     queue.running()

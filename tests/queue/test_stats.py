@@ -39,7 +39,7 @@ def test_status_gives_each_cards_past_hour(server):
     assert gpu["mem_total"] > gpu["mem_used"] == 0
 
 
-def test_the_diary_is_pruned_with_the_log(server):
+def test_the_job_log_is_pruned_with_the_log(server):
     server.output("run", "--", "true")
     server.output("prune", "--all", "--yes")
     assert list((server.state_dir / "spool").iterdir()) == []

@@ -8,7 +8,7 @@ from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.live.runtime import leases
 from gpuwho.procs import tree
 from gpuwho.queue.state import QueueReader
-from gpuwho.queue.waiter import ring_successors
+from gpuwho.queue.waiter import wake_successors
 from gpuwho.queue.wrapper.run import CANCEL_SIGNAL
 
 _MARGIN_S = 5.0
@@ -31,7 +31,7 @@ def cancel(reader: QueueReader, job_id: str) -> None:
     elif leases.is_running(job.job_pid, job.job_ticks, job.uid):
         orphan = [int(job.job_pid), *tree.descendants(int(job.job_pid))]
         tree.stop_all(lambda: orphan, grace_s)
-        ring_successors(reader)
+        wake_successors(reader)
     deadline = time.monotonic() + grace_s + _MARGIN_S
     while leases.is_alive(runtime_dir, job):
         if time.monotonic() > deadline:

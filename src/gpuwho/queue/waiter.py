@@ -40,7 +40,7 @@ def amend_lease(runtime_dir: str, job: Job, **values: object) -> Job:
     return job.changed(**values)
 
 
-def ring_successors(reader: QueueReader) -> None:
+def wake_successors(reader: QueueReader) -> None:
     state = reader.read_queue()
     if state.waiters:
         reader.read_cards(state, _SHORTEST_PATIENCE_S)

@@ -17,7 +17,7 @@ from gpuwho.queue import job_log
 from gpuwho.queue.fairness import note_served
 from gpuwho.queue.state import QueueReader, remove_files
 from gpuwho.queue.turn_pipe import TurnPipe
-from gpuwho.queue.waiter import Waiter, amend_lease, ring_successors
+from gpuwho.queue.waiter import Waiter, amend_lease, wake_successors
 from gpuwho.queue.wakeup import Wakeup
 from gpuwho.queue.wrapper.watchdog import Limits, Watchdog
 from gpuwho.units import format_span
@@ -102,7 +102,7 @@ class Run:
                 # The next waiter probably gets these lanes, so wake it before working out the successors.
                 if self._waiter:
                     self._waiter.wake_next()
-                ring_successors(self._reader)
+                wake_successors(self._reader)
             except GpuwhoError:
                 pass  # a flooded folder must not change the command's exit code
             remove_files(self._runtime_dir, self._job.id)

@@ -7,13 +7,13 @@ from gpuwho.cli.options import GlobalOptions
 from gpuwho.cli.terminal import write
 from gpuwho.queue.pause import write_pause
 from gpuwho.queue.state import QueueReader
-from gpuwho.queue.waiter import ring_successors
+from gpuwho.queue.waiter import wake_successors
 
 
 def main(options: GlobalOptions) -> int:
     pausing, reader = options.command == "pause", QueueReader(options.snapshotter())
     prepare_folders(options)
     write_pause(reader.runtime_dir, pausing, reader.settings.queue_admin_group, time.time_ns())
-    ring_successors(reader)
+    wake_successors(reader)
     write("the queue is paused; running jobs carry on\n" if pausing else "the queue is running\n")
     return 0

@@ -114,6 +114,12 @@ def test_help(server):
     assert "--mem-free" in server.output("wait", "-h")
 
 
+def test_the_overview_describes_every_command_and_imports_none(server, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    assert server.output("--help") == build_parser().format_help()
+    assert not imported_by(server, "--help") & {f"gpuwho.cli.commands.{module}" for module in COMMANDS.values()}
+
+
 def test_the_man_page_is_installed_with_every_command_and_flag():
     page = Path(sys.prefix, "share/man/man1/gpuwho.1").read_text().replace("\\-", "-")
     parser = build_parser()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gpuwho.cli import terminal
-from gpuwho.cli.commands import COMMANDS, load
+from gpuwho.cli.commands import COMMANDS, load, summary
 from gpuwho.cli.options import Flag, GlobalOptions
 from gpuwho.cli.values import TYPES
 from gpuwho.errors import InputError
@@ -86,7 +86,7 @@ def _command_parser(command: str) -> Parser:
 
 
 def build_parser() -> Parser:
-    """The whole command line, for `gpuwho --help`, the man page and the completions. Imports every command."""
+    """The whole command line, for the man page and the completions. Imports every command."""
     parser = _command_parser("snapshot")
     parser.add_commands("commands", {name: _declaration(name) for name in COMMANDS})
     return parser
@@ -124,8 +124,9 @@ def parse_arguments(arguments: list[str]) -> GlobalOptions:
     command = "snapshot" if position is None else rest.pop(position)
     if position is not None and command not in COMMANDS:
         _command_parser("snapshot").error(f"unknown command {command!r}; the commands are {', '.join(COMMANDS)}")
-    wants_overview = command == "snapshot" and any(word.startswith(("-h", "--help")) for word in rest)
-    parser = build_parser() if wants_overview else _command_parser(command)
+    parser = _command_parser(command)
+    if command == "snapshot" and any(word.startswith(("-h", "--help")) for word in rest):
+        parser.add_commands("commands", {name: (GlobalOptions, summary(name), {}) for name in COMMANDS})
 
     # `demo` and `run` end in another command line, which is not parsed here, whatever it looks like.
     if command == "demo" and rest not in (["--help"], ["-h"], ["help"]):

@@ -19,3 +19,9 @@ COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES.split()}
 
 def load(command: str) -> "ModuleType":
     return __import__(f"{__name__}.{COMMANDS.get(command, command)}", fromlist=["main"])
+
+
+def summary(command: str) -> str:
+    """The first line of the command's docstring, read as text: importing every command would take 130 ms."""
+    with open(f"{__path__[0]}/{COMMANDS[command].replace('.', '/')}.py", encoding="utf-8") as source:
+        return source.readline().strip('"\n')

@@ -49,7 +49,7 @@ def dispatch(options: GlobalOptions) -> int:
         from gpuwho.devices import ask_ahead
 
         ask_ahead()
-    return int(load(options.command).main(options))
+    return load(options.command).main(options) or 0
 
 
 def _without_password(message: str) -> str:

@@ -1,7 +1,7 @@
 """One module for each command.
 
 The module's docstring is the command's help: a summary line, then perhaps an epilog. Its class `Options` declares the
-flags, and `main(options)` returns the exit code. A command with no flags of its own needs no `Options`.
+flags, if it has any of its own. `main(options)` returns the exit code; None means 0, as for `sys.exit`.
 """
 
 TYPE_CHECKING = False

@@ -41,13 +41,13 @@ def _own_summary(options: Options) -> dict[str, str]:
     return summarise(options.snapshotter(quiet=True).snapshot(timeout_s=_DRIVER_TIMEOUT_S))
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     pieces = _split_format(options.format)
     if options.init:
         from gpuwho.cli.render.prompt import shell_function
 
         write(shell_function(options.init, pieces))
-        return 0
+        return
     # The collector's published summary follows the collector's ignore rules, not the caller's.
     has_own_rules = options.ignore or options.ignore_file or options.min_mem or options.no_ignore
     try:
@@ -55,4 +55,3 @@ def main(options: Options) -> int:
         write("".join([text + (summary[field] if field else "") for text, field in pieces]) + "\n")
     except (GpuwhoError, OSError):
         pass  # a prompt would repeat the error after every command; plain `gpuwho` reports it
-    return 0

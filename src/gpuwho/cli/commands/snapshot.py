@@ -22,7 +22,7 @@ class Options(GlobalOptions):
     )
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     snapshotter = options.snapshotter()
     # Imported before the snapshot, while the driver is still starting.
     if options.json:
@@ -42,4 +42,3 @@ def main(options: Options) -> int:
         watch(take_frame, options.watch, options)
     else:
         write("\n".join(take_frame()) + "\n")
-    return 0

@@ -45,7 +45,7 @@ def _stop_requested_within(seconds: float) -> bool:
             return False
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     if ("interval" in vars(options) or options.keep_accounting) and not options.follow:
         raise InputError(f"{'--keep-accounting' if options.keep_accounting else '--interval'} needs --follow")
 
@@ -63,4 +63,3 @@ def main(options: Options) -> int:
         collector.run_resident(options.interval, _stop_requested_within, options.keep_accounting)
     else:
         collector.run_once()
-    return 0

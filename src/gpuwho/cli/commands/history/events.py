@@ -41,7 +41,7 @@ def _as_text(written: Line, event: Event, who: Event) -> str:
     return inert("  ".join(filter(None, [*words, who.cmd])))
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     since = 0 if options.since is None else parse_when(options.since, time.time())
     stream = EventStream(options.state_dir, since, warn_once)
     render = _as_json if options.json else _as_text
@@ -52,10 +52,9 @@ def main(options: Options) -> int:
 
     if not options.follow:
         print_new()
-        return 0
+        return
     stop_like_interrupt()
     with suppress(KeyboardInterrupt):
         while True:
             print_new()
             sleep_while_read(_POLL_S)
-    return 0

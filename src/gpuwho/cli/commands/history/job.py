@@ -146,6 +146,5 @@ class Remove(Options):
 ACTIONS = {"start": Start, "stop": Stop, "show": Show, "list": List, "remove": Remove}
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     options.run(Marks(options.state_dir, warn))
-    return 0

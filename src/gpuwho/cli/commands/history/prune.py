@@ -52,11 +52,11 @@ def _confirmed(question: str) -> bool:
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     months = by_month(_choose(options, time.time()))
     if not months:
         write("nothing to prune\n")
-        return 0
+        return
     total_bytes = 0
     for month, files in months:
         size_bytes = sum(file.size() for file in files)
@@ -71,4 +71,3 @@ def main(options: Options) -> int:
         write(f"deleted {amount}\n")
     else:
         write("nothing deleted\n")
-    return 0

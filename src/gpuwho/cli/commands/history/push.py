@@ -17,7 +17,7 @@ class Options(GlobalOptions):
     verbose: bool = switch("-v --verbose", "say how many rows were sent")
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     url = options.db or load_settings().database_url
     if not url:
         raise InputError("push needs --db mysql://user@host:port/name, or database.url in the settings")
@@ -26,4 +26,3 @@ def main(options: Options) -> int:
     row_count = push(url, options.state_dir, time.time(), warn_once)
     if options.verbose:
         write(f"sent {row_count} row{'s' * (row_count != 1)}\n")
-    return 0

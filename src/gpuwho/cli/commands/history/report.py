@@ -75,11 +75,10 @@ def _print_report(options: Options, since: float, until: float, now: float) -> N
         write(formats.as_json(report) if options.json else formats.as_text(report, Style(options.no_color)))
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     now = time.time()
     since, until = periods.window(now, options.reach, options.since, options.until, options.month)
     for size_bytes in [log_size(name) for name in options.sources if not sources.is_url(name)]:
         if 0 < options.log_max_size < size_bytes:
             warn(oversize_warning(size_bytes, options.log_max_size))
     (_print_bill if options.bill else _print_report)(options, since, until, now)
-    return 0

@@ -10,7 +10,6 @@ class Options(GlobalOptions):
     job_id: str = flag("", "as `gpuwho status` shows it", metavar="ID")
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     cancel(QueueReader(options.snapshotter()), options.job_id)
     write(f"cancelled job {options.job_id}\n")
-    return 0

@@ -10,10 +10,9 @@ from gpuwho.queue.state import QueueReader
 from gpuwho.queue.waiter import wake_successors
 
 
-def main(options: GlobalOptions) -> int:
+def main(options: GlobalOptions) -> None:
     pausing, reader = options.command == "pause", QueueReader(options.snapshotter())
     prepare_folders(options)
     write_pause(reader.runtime_dir, pausing, reader.settings.queue_admin_group, time.time_ns())
     wake_successors(reader)
     write("the queue is paused; running jobs carry on\n" if pausing else "the queue is running\n")
-    return 0

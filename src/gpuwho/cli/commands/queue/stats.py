@@ -19,7 +19,7 @@ class Options(GlobalOptions):
     json: bool = json_flag()
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     now = time.time()
     since = stats.window_start(options.days, now)
     # The log is read before the leases, so that a job that ends in between is missed, not counted twice.
@@ -33,8 +33,7 @@ def main(options: Options) -> int:
         found["days"] = stats.day_rows(job_log.holds_in(lines) + running, since, now)
     if options.json:
         write(encode(found) + "\n")
-        return 0
+        return
     style = Style(options.no_color).wrapping()
     text = "\n".join((pace if options.pace else overview)(found, style))
     write(text or f"No job has been through the queue since {format_moment(since)}.\n")
-    return 0

@@ -27,7 +27,7 @@ def _read_state(reader: QueueReader) -> QueueState:
     return state
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     reader, now = QueueReader(options.snapshotter()), time.time()
     if options.simulated:
         from gpuwho.demo.queue import staged_state
@@ -47,4 +47,3 @@ def main(options: Options) -> int:
         from gpuwho.cli.render.status import as_text
 
         write(as_text(status, Style(options.no_color)))
-    return 0

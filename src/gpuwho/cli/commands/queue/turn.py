@@ -9,6 +9,5 @@ class Options(GlobalOptions):
     longest_ms: float | None = flag("--longest-ms", "the longest single submission in it", type="milliseconds")
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     turn(options.work_ms, options.longest_ms)
-    return 0

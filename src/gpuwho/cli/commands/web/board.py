@@ -14,7 +14,7 @@ class Options(BillingOptions):
     output: str | None = flag("-o --output", "write the page here", type="file")
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     if options.output is None and os.isatty(1):
         raise InputError("board writes a page of HTML: name a file with --output")
     with extra("web"):
@@ -22,4 +22,3 @@ def main(options: Options) -> int:
 
         board = data.build(options.sources, options.rate, time.time(), warn_once, options.simulated)
         deliver(page.render(board, live=False), options.output)
-    return 0

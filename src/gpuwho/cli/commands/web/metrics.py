@@ -17,8 +17,7 @@ def measure(options: GlobalOptions) -> bytes:
     return exposition(options.snapshotter(), options.state_dir)
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     # node_exporter runs as another user, and must be able to read the file.
     os.umask(0o022)
     deliver(measure(options), options.output)
-    return 0

@@ -55,7 +55,7 @@ def _listen(host: str, port: int, has_token: bool) -> tuple[socket.socket, bool]
         raise GpuwhoError(f"cannot listen on {host} port {port}: {getattr(error, 'strerror', error)}") from None
 
 
-def main(options: Options) -> int:
+def main(options: Options) -> None:
     with extra("web"):
         import chartkick  # noqa: F401
         import prometheus_client  # noqa: F401
@@ -80,4 +80,3 @@ def main(options: Options) -> int:
         server = create_server(application, sockets=[listener], ident="gpuwho", **_LIMITS)  # type: ignore[arg-type]
         warn(f"serving on http://{f'[{address}]' if ':' in address else address}:{port}/")
         server.run()
-    return 0

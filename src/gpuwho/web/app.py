@@ -6,6 +6,7 @@ import ipaddress
 import threading
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
@@ -35,15 +36,15 @@ class _Refusal(Exception):
         self.status, self.reason, self.headers = status, reason, headers
 
 
-class Door(NamedTuple):
-    """Who is let in."""
+class AccessPolicy(NamedTuple):
+    """The Host headers that are accepted, and the token that a request needs."""
 
     hosts: frozenset[str]
     any_address: bool
     token: str | None
 
     def check(self, request: dict[str, Any]) -> None:
-        # A page elsewhere can point a name of its own at this server, but not a bare address.
+        # Against DNS rebinding: another site can point its own name at this server, but cannot use a bare address.
         try:
             host = (urlsplit("//" + request.get("HTTP_HOST", "")).hostname or "").removesuffix(".")
             is_known = host in self.hosts or (self.any_address and bool(ipaddress.ip_address(host)))
@@ -64,25 +65,23 @@ def _offered_token(request: dict[str, Any]) -> bytes:
         return b""
 
 
+@dataclass
 class Application:
-    def __init__(
-        self,
-        door: Door,
-        source_names: list[str],
-        rate: str | None,
-        metrics: Callable[[], bytes],
-        warn: Warn,
-        simulated: bool,
-    ) -> None:
-        self._door, self._sources, self._rate, self._metrics = door, source_names, rate, metrics
-        self._warn, self._simulated = warn, simulated
+    access: AccessPolicy
+    source_names: list[str]
+    rate: str | None
+    metrics: Callable[[], bytes]
+    warn: Warn
+    simulated: bool
+
+    def __post_init__(self) -> None:
         self._heavy, self._building = threading.Semaphore(HEAVY_REQUESTS), threading.Lock()
-        self._board: tuple[float, Line] = float("-inf"), {}
+        self._board: tuple[float, Line] = float("-inf"), {}  # when the cached board expires, and the board
 
     def board(self) -> Line:
         with self._building:
             if time.monotonic() >= self._board[0]:
-                board = data.build(self._sources, self._rate, time.time(), self._warn, self._simulated)
+                board = data.build(self.source_names, self.rate, time.time(), self.warn, self.simulated)
                 self._board = time.monotonic() + _BOARD_LIFE_S, board
             return self._board[1]
 
@@ -99,16 +98,16 @@ class Application:
         except InputError as error:
             raise _Refusal(HTTPStatus.BAD_REQUEST, str(error)) from None
         edges = whole_minutes(*window, now)
-        with self._building, sources.opened(self._sources, now, self._warn) as servers:
-            return Accounts(servers, edges, Prices(load_settings(), self._rate)).bill(*edges)
+        with self._building, sources.opened(self.source_names, now, self.warn) as servers:
+            return Accounts(servers, edges, Prices(load_settings(), self.rate)).bill(*edges)
 
     def _answer(self, request: dict[str, Any]) -> tuple[str, bytes]:
-        self._door.check(request)
+        self.access.check(request)
         if request["REQUEST_METHOD"] not in ("GET", "HEAD"):
             raise _Refusal(HTTPStatus.METHOD_NOT_ALLOWED, "this server is read-only", ("Allow", "GET, HEAD"))
         path, query = request["PATH_INFO"], request.get("QUERY_STRING", "")
         if path == "/metrics":
-            return "text/plain; version=0.0.4; charset=utf-8", self._metrics()
+            return "text/plain; version=0.0.4; charset=utf-8", self.metrics()
         routes: dict[str, Callable[[], tuple[str, bytes]]] = {
             "/": lambda: ("text/html; charset=utf-8", page.render(self.board(), live=True)),
             "/board.json": lambda: (_JSON, orjson.dumps(self.board())),
@@ -132,7 +131,7 @@ class Application:
             status, kind, body = refusal.status, _TEXT, f"{refusal.reason}\n".encode(errors="replace")
             headers += refusal.headers
         except (GpuwhoError, OSError) as error:
-            self._warn(str(error))
+            self.warn(str(error))
             status, kind, body = HTTPStatus.SERVICE_UNAVAILABLE, _TEXT, f"{error}\n".encode(errors="replace")
         headers += [("Content-Type", kind), ("Content-Length", str(len(body)))]
         start_response(f"{status.value} {status.phrase}", headers)

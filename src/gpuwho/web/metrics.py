@@ -4,8 +4,9 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gpuwho.errors import DriverError, GpuwhoError
@@ -22,16 +23,21 @@ from gpuwho.queue.state import QueueReader
 _DRIVER_PATIENCE_S = 5.0
 _CARD = "gpu uuid model"
 
+# The label values and the figure of each sample.
 Samples = Iterable[tuple[Iterable[object], float | None]]
 
 
 def _gauge(name: str, about: str, labels: str, samples: Samples) -> Metric:
-    """What is unknown has no sample."""
+    """An unknown figure gets no sample."""
     family = GaugeMetricFamily(f"gpuwho_{name}", about, labels=labels.split())
     for values, figure in samples:
         if figure is not None:
             family.add_metric([str(value) for value in values], figure)
     return family
+
+
+def _single(name: str, about: str, figure: float | None) -> Metric:
+    return _gauge(name, about, "", [((), figure)])
 
 
 def _cards(gpus: list[Line]) -> Iterator[Metric]:
@@ -72,35 +78,26 @@ def _queue(snapshotter: Snapshotter, now: float) -> Iterator[Metric]:
     by_user = Counter((state, names[job.uid]) for state, job in jobs)
     yield _gauge("queue_user_jobs", "The user's jobs in the queue.", "state user", by_user.items())
     longest_s = max([0.0, *(now - waiting_since(job) for job in state.waiters)])
-    yield _gauge("queue_longest_wait_seconds", "How long the oldest waiter has waited.", "", [((), longest_s)])
-    yield _gauge("queue_paused", "1 while the queue is paused.", "", [((), bool(state.pause))])
+    yield _single("queue_longest_wait_seconds", "How long the oldest waiter has waited.", longest_s)
+    yield _single("queue_paused", "1 while the queue is paused.", bool(state.pause))
 
 
-class _Machine:
-    def __init__(self, snapshotter: Snapshotter, state_dir: str) -> None:
-        self._snapshotter, self._state_dir = snapshotter, state_dir
-
-    def _gpus(self) -> list[Line] | None:
-        # The collector's snapshot spares us the driver, which a client keeps from being reset.
-        try:
-            snapshot = published.read_snapshot() or self._snapshotter.snapshot(timeout_s=_DRIVER_PATIENCE_S).to_dict()
-        except DriverError:
-            return None
-        return list(snapshot["gpus"])
-
-    def collect(self) -> Iterator[Metric]:
-        gpus, now = self._gpus(), time.time()
-        yield _gauge("driver_up", "1 if the driver answered.", "", [((), gpus is not None)])
-        yield from _cards(gpus or [])
-        yield from _users(gpus or [])
-        with contextlib.suppress(GpuwhoError):
-            yield from _queue(self._snapshotter, now)
-        checkpoint = load_checkpoint_if_sound(self._state_dir, lambda _: None)
-        age_s = max(now - checkpoint.observed_until, 0) if checkpoint and checkpoint.observed_until else None
-        yield _gauge("collector_age_seconds", "The time since the collector last saw the GPUs.", "", [((), age_s)])
+def _gpus(snapshotter: Snapshotter) -> list[Line] | None:
+    # The collector's published snapshot comes first, because a GPU cannot be reset while a client has the driver open.
+    try:
+        snapshot = published.read_snapshot() or snapshotter.snapshot(timeout_s=_DRIVER_PATIENCE_S).to_dict()
+    except DriverError:
+        return None
+    return list(snapshot["gpus"])
 
 
 def exposition(snapshotter: Snapshotter, state_dir: str) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Machine(snapshotter, state_dir))
-    return generate_latest(registry)
+    gpus, now = _gpus(snapshotter), time.time()
+    metrics = [_single("driver_up", "1 if the driver answered.", gpus is not None)]
+    metrics += [*_cards(gpus or []), *_users(gpus or [])]
+    with contextlib.suppress(GpuwhoError):
+        metrics += _queue(snapshotter, now)
+    checkpoint = load_checkpoint_if_sound(state_dir, lambda _: None)
+    age_s = max(now - checkpoint.observed_until, 0) if checkpoint and checkpoint.observed_until else None
+    metrics.append(_single("collector_age_seconds", "The time since the collector last saw the GPUs.", age_s))
+    return generate_latest(SimpleNamespace(collect=lambda: metrics))

@@ -31,7 +31,7 @@ _RANGES = {
 
 
 def _points(since: int, until: int, step_h: int) -> list[int]:
-    """The edges of a chart's points: local midnights, and so many hours on from each."""
+    """The edges of a chart's points: local midnights, and every `step_h` hours after each."""
     first, last = date.fromtimestamp(since), date.fromtimestamp(until)
     midnights = [int(periods.midnight(first + timedelta(days))) for days in range((last - first).days + 2)]
     inner = [
@@ -53,16 +53,12 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
             use[places[key]][bisect_right(edges, since) - 1] += amount.byte_minutes
     hours = [max(min(until, now) - since, 1) / 3600 for since, until in pairwise(edges)]
     csv_lines = bill.to_csv().split("\n")[1:-1]
-    rows = [
-        {column: row[column] for column in COLUMNS[3:-1]}
-        | {column: inert(row[column]) for column in COLUMNS[:3]}
-        | {"cents": None if row["charge"] is None else int(row["charge"] * 100), "guess": bool(row["guessed_hours"])}
-        | {
-            "csv": line,
-            "mean_gib": [(point, round(size / GIB_HOUR / hours[point], 2)) for point, size in sizes.items()],
-        }
-        for row, line, sizes in zip(bill.rows, csv_lines, use, strict=True)
-    ]
+    rows = []
+    for row, line, sizes in zip(bill.rows, csv_lines, use, strict=True):
+        shown = {key: row[key] for key in COLUMNS[3:-1]} | {key: inert(row[key]) for key in COLUMNS[:3]}
+        cents = None if row["charge"] is None else int(row["charge"] * 100)
+        mean_gib = [(point, round(size / GIB_HOUR / hours[point], 2)) for point, size in sizes.items()]
+        rows.append(shown | {"cents": cents, "guess": bool(row["guessed_hours"]), "csv": line, "mean_gib": mean_gib})
     return {
         "name": name,
         "label": label,
@@ -74,23 +70,18 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
 
 
 def _server(server: ServerHistory) -> Line:
-    history = server.sources[0]
-    facts = history.server
+    facts, last_seen = server.sources[0].server, server.sources[0].observed_until
     cards = Counter((short_name(each.model or "unknown"), each.mem_total) for each in facts.present_devices())
+    gpus = [f"{n} \u00d7 {name}" + (f", {size / GIB:.0f} GiB" if size else "") for (name, size), n in cards.items()]
     return {
         "name": inert(server.name),
         "planned": False,
         "gpu_count": sum(cards.values()) or None,
-        "gpus": [
-            inert(f"{n} \u00d7 {name}" + (f", {size / GIB:.0f} GiB" if size else ""))
-            for (name, size), n in cards.items()
-        ],
+        "gpus": list(map(inert, gpus)),
         "cores": facts.cores,
         "threads": facts.threads,
         "memory_gib": facts.memory_bytes and round(facts.memory_bytes / GIB),
-        "note": f"last seen {format_moment(history.observed_until)}"
-        if history.observed_until
-        else "no collector state",
+        "note": f"last seen {format_moment(last_seen)}" if last_seen else "no collector state",
     }
 
 

@@ -1,4 +1,4 @@
-"""Putting the page together, with its style, its script and the chart library inside it."""
+"""The board's HTML, with its style, its script and the chart library inlined."""
 
 import base64
 import hashlib
@@ -30,6 +30,6 @@ def _parts() -> tuple[jinja2.Template, dict[str, str]]:
 def render(board: Line, live: bool) -> bytes:
     """A `live` page asks the server that it came from for fresh figures."""
     template, parts = _parts()
-    # Without a `<`, no name can end the element that holds it.
+    # With `<` escaped, a user's name cannot close the <script> element that holds this JSON.
     embedded = orjson.dumps(board).decode().replace("<", "\\u003c")
     return template.render(board=board, embedded=embedded, live=live, **parts).encode()

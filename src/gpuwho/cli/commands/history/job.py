@@ -3,10 +3,11 @@
 import os
 import pwd
 
-from gpuwho import devices, places
+from gpuwho import places
 from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag, repeatable, switch
 from gpuwho.cli.terminal import Style, warn, warn_once, write
 from gpuwho.errors import InputError
+from gpuwho.history.windows import start_stop
 from gpuwho.history.windows.window_files import Mark, Marks, Window, check_id
 from gpuwho.jsonline import encode
 from gpuwho.live.runtime.shared_folders import create_where_entitled
@@ -60,9 +61,6 @@ class Start(Options):
     )
 
     def run(self, marks: Marks) -> None:
-        devices.ask_ahead()
-        from gpuwho.history.windows import start_stop
-
         job_id, uid = check_id(self.job_id), self.uid()
         create_where_entitled(self.given_state_dir)
         start_stop.start(marks, self.snapshotter(), job_id, self.cards or (), warn, uid)
@@ -74,9 +72,6 @@ class Stop(Options):
     job_id: str = flag("", "the window's id", metavar="ID")
 
     def run(self, marks: Marks) -> None:
-        devices.ask_ahead()
-        from gpuwho.history.windows import start_stop
-
         start_stop.stop(marks, self.snapshotter(), self.find(marks, self.job_id), warn)
 
 
@@ -90,12 +85,11 @@ class Show(Options):
     json: bool = json_flag()
 
     def run(self, marks: Marks) -> None:
+        # Imported here because they take 100 ms, which `start` and `stop` should not pay.
         from gpuwho.cli.render.job import summary
         from gpuwho.history.windows.summary import summarise_process, summarise_window
 
         def mark_now(uuids: set[str]) -> Mark:
-            from gpuwho.history.windows import start_stop
-
             return start_stop.mark_now(self.snapshotter(), uuids, warn)
 
         if self.pid is not None and self.owner is not None:

@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import logging
 import socket
+from functools import partial
 
 from gpuwho import places
 from gpuwho.cli.commands.web.metrics import measure
@@ -61,17 +62,16 @@ def main(options: Options) -> None:
         import prometheus_client  # noqa: F401
         from waitress.server import create_server
 
-        from gpuwho.web.app import Application, Door
+        from gpuwho.web.app import AccessPolicy, Application
 
     token = _token(options)
     listener, is_local = _listen(options.host, options.port, bool(token))
     address, port = listener.getsockname()[:2]
     names = {"localhost", "127.0.0.1", "::1", address, options.host, *(options.allow_host or ())}
     names |= set() if is_local else {socket.gethostname(), socket.gethostname().partition(".")[0]}
-    door = Door(frozenset(name.lower().strip("[]") for name in names), not is_local, token)
-    application = Application(
-        door, options.sources, options.rate, lambda: measure(options), warn_once, options.simulated
-    )
+    access = AccessPolicy(frozenset(name.lower().strip("[]") for name in names), not is_local, token)
+    metrics = partial(measure, options)
+    application = Application(access, options.sources, options.rate, metrics, warn_once, options.simulated)
     logging.basicConfig(format="gpuwho: %(message)s", level=logging.ERROR)
     stop_like_interrupt()
     with contextlib.suppress(KeyboardInterrupt):

@@ -43,30 +43,25 @@ def _facts(found: Line) -> list[list[Cell]]:
         return f"{text} (partial)" if key in found["partial"] else text
 
     joules, others, slowed = found["energy_j"] or 0, found["shared_with"] or [], found["slowdown_s"]
-    energy = (
-        f"{joules:,.0f} J"
-        + f", {joules / 3.6e6:,.2f} kWh" * (joules >= 36_000)
-        + ", the whole card's, shared with others" * bool(others)
-    )
+    energy = f"{joules:,.0f} J" + f", {joules / 3.6e6:,.2f} kWh" * (joules >= 36_000)
+    energy += ", the whole card's, shared with others" * bool(others)
     slowdowns = {name: qualified(f"slowdown_s.{name}", format_span(s) if s else "0s") for name, s in slowed.items()}
     causes = ", ".join(f"{SLOWDOWN_WORDS[name]} {text}" for name, text in slowdowns.items())
     if len({*slowdowns.values()}) == 1 and not any(slowed.values()):
         causes = qualified("slowdown_s.power", "nothing")
+    pids = sorted({process["pid"] for process in found["processes"] or ()})
+    ecc = [f"{kind} {qualified(f'ecc_{kind}', str(found[f'ecc_{kind}']))}" for kind in ("corrected", "uncorrected")]
+    xids = [f"{xid['xid']} at {_moment(xid['t'])}" for xid in found["xids"] or ()]
+    sharers = [f"{p['owner']}{'?' * p['guess']} (pid {p['pid']})" for p in others]
     facts = {
-        "pids": qualified("processes", _abridged(sorted({str(p["pid"]) for p in found["processes"] or ()}, key=int))),
+        "pids": qualified("processes", _abridged(list(map(str, pids)))),
         "peak memory": qualified("max_mem_mb", f"{found['max_mem_mb']} MiB"),
         "energy": qualified("energy_j", energy),
-        "ECC errors": ", ".join(
-            f"{kind} {qualified(f'ecc_{kind}', str(found[f'ecc_{kind}']))}" for kind in ("corrected", "uncorrected")
-        ),
+        "ECC errors": ", ".join(ecc),
         "PCIe replays": qualified("pcie_replays", str(found["pcie_replays"])),
         "slowed by": causes,
-        "XID events": qualified(
-            "xids", _abridged([f"{xid['xid']} at {_moment(xid['t'])}" for xid in found["xids"] or ()])
-        ),
-        "shared with": qualified(
-            "shared_with", _abridged([f"{p['owner']}{'?' * p['guess']} (pid {p['pid']})" for p in others])
-        ),
+        "XID events": qualified("xids", _abridged(xids)),
+        "shared with": qualified("shared_with", _abridged(sharers)),
     }
     rows: list[list[Cell]] = [[(name, CYAN), (text, None)] for name, text in facts.items()]
     health = found["health"]
@@ -103,9 +98,8 @@ def _coverage(share: float | None, resolution_s: float | None, samples: int) -> 
     if resolution_s is None:
         return "no tick of the resident collector (`gpuwho collect --follow`) is on record for this time"
     unobserved = f"; {1 - share:.1%} unobserved" if share is not None and share < 0.9995 else ""
-    return f"{samples} sample{'s' * (samples != 1)}, one every {resolution_s:g} s" + (
-        "" if share is None else f", over {share:.1%} of the time{unobserved}"
-    )
+    covered = "" if share is None else f", over {share:.1%} of the time{unobserved}"
+    return f"{samples} sample{'s' * (samples != 1)}, one every {resolution_s:g} s{covered}"
 
 
 def summary(found: Line, verbose: bool, style: Style) -> str:

@@ -3,9 +3,6 @@
 from gpuwho import places
 from gpuwho.live.runtime.published import FIELDS, SUMMARY_NAME, SUMMARY_VERSION
 
-_NAMES = " ".join(FIELDS)
-_VALUES = "".join(f"${name}" for name in FIELDS)
-
 # Everything read is checked to be digits before use: bash's arithmetic, for one, would execute a command substitution.
 _BOURNE = """\
 gpuwho_prompt_update() {{
@@ -37,6 +34,7 @@ function gpuwho_prompt_update
     read -l line <$folder/{name}; or return 0
     read -l this_boot </proc/sys/kernel/random/boot_id
     read -l -d . uptime rest </proc/uptime
+    {declarations}
     string match -qr '^{version} (?<boot>\\S+) (?<expires>[0-9]{{1,11}}){patterns}( |$)' -- $line; or return 0
     test $boot = $this_boot -a $uptime -lt $expires; and set -g GPUWHO_PROMPT {line}
     return 0
@@ -60,14 +58,14 @@ def shell_function(shell: str, pieces: list[tuple[str, str | None]]) -> str:
     common = {"folder": folder, "name": SUMMARY_NAME, "version": SUMMARY_VERSION, "line": line or "''"}
     if shell == "fish":
         # `string match` would overwrite the user's variables of these names, so each is declared local first.
-        declared = "".join(f"    set -l {name}\n" for name in ("boot", "expires", *FIELDS))
-        text = _FISH.format(patterns="".join(f" (?<{name}>[0-9,-]+)" for name in FIELDS), **common)
-        return text.replace("    string match", f"{declared}    string match")
+        declarations = "\n    ".join(f"set -l {name}" for name in ("boot", "expires", *FIELDS))
+        patterns = "".join(f" (?<{name}>[0-9,-]+)" for name in FIELDS)
+        return _FISH.format(declarations=declarations, patterns=patterns, **common)
     return _BOURNE.format(
         preamble="emulate -L zsh\n    " * (shell == "zsh"),
-        names=_NAMES,
+        names=" ".join(FIELDS),
         blank_names=" ".join(f"{name}=" for name in FIELDS),
-        values=_VALUES,
+        values="".join(f"${name}" for name in FIELDS),
         last=FIELDS[-1],
         **common,
     )

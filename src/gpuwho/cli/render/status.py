@@ -49,6 +49,10 @@ def _waiting(job: Row, narrow: bool) -> list[Cell]:
     ]
 
 
+def _section(title: str, rows: list[list[Cell]], alignment: str, style: Style) -> list[str]:
+    return [style.paint(title, BOLD), *lay_out(rows, alignment, style, "  ")] if rows else []
+
+
 def as_text(status: Row, style: Style) -> str:
     lines = []
     if status["paused"]:
@@ -58,11 +62,8 @@ def as_text(status: Row, style: Style) -> str:
         lines.append("Nothing is queued.")
     running = [_running(job) for job in status["jobs"] if job["state"] == "running"]
     waiting = [_waiting(job, bool(style.columns)) for job in status["jobs"] if job["state"] == "waiting"]
-    for title, rows, alignment in (
-        ("Running", running, "<<<<><<"),
-        ("Cards", list(map(_card, status["gpus"])), "<>>><<"),
-    ):
-        lines += [style.paint(title, BOLD), *lay_out(rows, alignment, style, "  ")] if rows else []
-    style.columns = None  # wrap the line rather than cut off why a job waits
-    lines += [style.paint("Waiting", BOLD), *lay_out(waiting, "<<<><<", style, "  ")] if waiting else []
+    lines += _section("Running", running, "<<<<><<", style)
+    lines += _section("Cards", list(map(_card, status["gpus"])), "<>>><<", style)
+    # The line wraps rather than cut off why a job waits.
+    lines += _section("Waiting", waiting, "<<<><<", style.wrapping())
     return "\n".join(lines) + "\n"

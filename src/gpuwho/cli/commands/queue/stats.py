@@ -33,7 +33,6 @@ def main(options: Options) -> None:
         found["days"] = stats.day_rows(job_log.holds_in(lines) + running, since, now)
     if options.json:
         write(encode(found) + "\n")
-        return
-    style = Style(options.no_color).wrapping()
-    text = "\n".join((pace if options.pace else overview)(found, style))
-    write(text or f"No job has been through the queue since {format_moment(since)}.\n")
+    else:
+        lines_shown = (pace if options.pace else overview)(found, Style(options.no_color).wrapping())
+        write("\n".join(lines_shown) or f"No job has been through the queue since {format_moment(since)}.\n")

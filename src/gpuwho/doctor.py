@@ -61,7 +61,7 @@ def _settings(settings: Settings, ignore_file: str | None) -> Iterator[Finding]:
 
 
 def _access(check: str, path: str) -> Finding | None:
-    """For a file that everyone reads and trusts."""
+    """A fault in the mode or owner of a file that every user must read, and only root should change."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         return None
@@ -100,10 +100,8 @@ def _driver(settings: Settings) -> Iterator[Finding]:
         yield Finding("driver", OK, f"{len(gpus)} GPU{'s answer' if len(gpus) > 1 else ' answers'}")
 
     if fleeting := [index for index, mode in modes.items() if mode.persistent is False]:
-        advice = (
-            f"commands start slowly, and accounting lasts only while the collector runs: {monitor.PERSISTENCE_ADVICE}"
-        )
-        yield Finding("persistence", WARNING, f"off on {_gpus(fleeting)}", advice)
+        effects = "commands start slowly, and accounting lasts only while the collector runs"
+        yield Finding("persistence", WARNING, f"off on {_gpus(fleeting)}", f"{effects}: {monitor.PERSISTENCE_ADVICE}")
     elif modes:
         yield Finding("persistence", OK, "on" if all(mode.persistent for mode in modes.values()) else "not reported")
     if uncounted := [index for index, mode in modes.items() if not mode.enabled and not mode.failure]:

@@ -12,7 +12,9 @@ _FIRST_PID = 4_200_000
 # Every so often the jobs all end, one after another, so that any `wait` gets its answer.
 _CYCLE_S = 45
 _SLURM = "0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_0"
-_UNIT = "0::/system.slice/{}.service"
+_SESSION = "0::/user.slice/user-61002.slice/session-7.scope"
+_JUPYTER = "0::/system.slice/jupyter-carmen.service"
+_SERVICE = "0::/system.slice/ollama.service"
 
 
 class Job(NamedTuple):
@@ -28,33 +30,15 @@ class Job(NamedTuple):
 
 JOBS = (
     Job((0, 1), 61001, "python finetune.py --model llama-70b --lr 2e-5", 71_200, 94, 39_937, 24, _SLURM.format(4242)),
-    Job(
-        (2,),
-        61002,
-        "python probe.py --layers 12-24",
-        14_540,
-        55,
-        192,
-        4,
-        "0::/user.slice/user-61002.slice/session-7.scope",
-    ),
-    Job(
-        (2,),
-        61003,
-        "python -m ipykernel_launcher -f kernel-4f1c.json",
-        812,
-        0,
-        95_410,
-        8,
-        _UNIT.format("jupyter-carmen"),
-    ),
+    Job((2,), 61002, "python probe.py --layers 12-24", 14_540, 55, 192, 4, _SESSION),
+    Job((2,), 61003, "python -m ipykernel_launcher -f kernel-4f1c.json", 812, 0, 95_410, 8, _JUPYTER),
     Job((3,), 61004, "python train_diffusion.py --config configs/xl.yaml", 48_900, 81, 8_705, 16, _SLURM.format(4251)),
-    Job((4,), 61005, "/usr/local/bin/ollama runner --port 41733", 22_300, 12, 412_380, 20, _UNIT.format("ollama")),
+    Job((4,), 61005, "/usr/local/bin/ollama runner --port 41733", 22_300, 12, 412_380, 20, _SERVICE),
 )
 
 
 def uuid_of(gpu: int) -> str:
-    """As the simulated driver numbers its cards."""
+    """The UUID that the simulated driver gives this GPU."""
     return f"GPU-51300000-0000-4000-8000-{gpu:012x}"
 
 

@@ -47,7 +47,7 @@ def _stay(job: cast.Job, slurm_id: str | None, gpu: int, begin: int, end: int) -
     return stay
 
 
-def _record(story: _Story, now: float, store: Store, luck: random.Random) -> Window:
+def _record(story: _Story, now: float, store: Store, rng: random.Random) -> Window:
     begin = int(now - story.hours_ago * 3600)
     end, recorder = begin + story.minutes * 60, Recorder(_INTERVAL_S, 3 * _INTERVAL_S)
     stays = [_stay(story.job, story.id, gpu, begin, end) for gpu in story.utils]
@@ -62,19 +62,11 @@ def _record(story: _Story, now: float, store: Store, luck: random.Random) -> Win
     for moment in range(begin, end + 1, _INTERVAL_S):
         stop, samples = mark(moment), {}
         for gpu, usual in story.utils.items():
-            util, uuid = min(round(usual * luck.uniform(0.85, 1.1)), 100), cast.uuid_of(gpu)
+            util, uuid = min(round(usual * rng.uniform(0.85, 1.1)), 100), cast.uuid_of(gpu)
             watts, celsius = 72 + 6.2 * util, 31 + (0.7 if story.hot else 0.4) * util
             slowed = celsius > 88
-            gauges: list[Reading] = [
-                watts,
-                util,
-                util * 0.4,
-                1410 if slowed else 1980,
-                2619,
-                celsius,
-                util * 2,
-                util * 19,
-            ]
+            clock_mhz = 1410 if slowed else 1980
+            gauges: list[Reading] = [watts, util, util * 0.4, clock_mhz, 2619, celsius, util * 2, util * 19]
             sizes = {stay.id: stay.peak_bytes for stay in stays if stay.gpu == gpu and moment < end}
             due = recorder.begins_row(stop.clock, uuid, set(sizes), 0)
             samples[uuid] = Sample(gpu, gauges, 1, sizes, stop.counters[uuid] if due else None)
@@ -83,14 +75,14 @@ def _record(story: _Story, now: float, store: Store, luck: random.Random) -> Win
         store.add_gauges(recorder.add(stop.clock, samples, []))
     store.add_gauges(recorder.finish())
     cards = [Device(cast.uuid_of(gpu), gpu, cast.GPU_NAME) for gpu in story.utils]
-    # Only root can leave a mark in another's name.
+    # Only root can record a window in another user's name.
     return Window(story.id, os.geteuid() or story.job.uid, cards, start, stop)
 
 
 def write_jobs(state_dir: str, now: float) -> None:
     create_folders(state_dir)
     create_spool(state_dir)
-    store, luck = Store(state_dir), random.Random(1)
+    store, rng = Store(state_dir), random.Random(1)
     for story in _STORIES:
-        Marks(state_dir, lambda _: None).add(_record(story, now, store, luck))
+        Marks(state_dir, lambda _: None).add(_record(story, now, store, rng))
     store.commit(Checkpoint(observed_until=now))

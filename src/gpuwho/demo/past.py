@@ -15,7 +15,7 @@ from gpuwho.history.store.writer import Store, create_folders
 from gpuwho.procs.owners.cgroups import parse_cgroups
 from gpuwho.units import GIB, MIB
 
-# Each one's name, GPUs, their model and GiB, and its cores and GiB.
+# Each server's name, number of GPUs, GPU model, GiB on a GPU, cores and GiB of host memory.
 SERVERS = (
     ("atlas", cast.GPU_COUNT, cast.GPU_NAME, 80, 96, 1024),
     ("boreas", 4, "NVIDIA A100-SXM4-40GB", 40, 64, 512),
@@ -33,52 +33,41 @@ _MINUTES = 35 * 24 * 60
 _OUTAGE = range(_MINUTES - 3 * 1440, _MINUTES - 3 * 1440 + 25)
 
 
-def _stays(device: Device, first: int, luck: random.Random) -> Iterator[tuple[OpenStay, range, int]]:
+def _stays(device: Device, first: int, rng: random.Random) -> Iterator[tuple[OpenStay, range, int]]:
     """Each stay on this GPU, its minutes, and its memory in MiB."""
-    minute = 0
+    end = 0
     while True:
-        job = luck.choices(cast.JOBS, weights=(5, 4, 2, 3, 1))[0]
-        minutes = range(begin := minute + luck.randint(5, 400), begin + luck.randint(20, 30 + job.age_s // 60 % 900))
+        job = rng.choices(cast.JOBS, weights=(5, 4, 2, 3, 1))[0]
+        begin = end + rng.randint(5, 400)
+        end = min(begin + rng.randint(20, 30 + job.age_s // 60 % 900), _MINUTES)
         if begin >= _MINUTES:
             return
-        minutes = range(begin, min(minutes.stop, _MINUTES))
-        minute, place = minutes.stop, parse_cgroups(job.cgroup)
-        user = cast.USERS[job.uid] if luck.random() < 0.7 else _COLLEAGUES[job.uid % 5]
+        place = parse_cgroups(job.cgroup)
+        user = cast.USERS[job.uid] if rng.random() < 0.7 else _COLLEAGUES[job.uid % 5]
         slurm_id = str(1000 + begin // 10) if place.job else None
         who = Who(job.uid, user, job.command, user, False, f"uid {job.uid}", place.access, slurm_id)
-        t0, mem_mib = (
-            first + 60 * begin,
-            round(job.mem_mib * luck.uniform(0.6, 1.05) * (device.mem_total or 0) / (80 * GIB)),
-        )
-        stay = OpenStay(
-            device.index,
-            luck.randint(2000, 4_000_000),
-            t0 - 9,
-            t0,
-            who,
-            uuid=device.id,
-            seen=first + 60 * minutes.stop,
-        )
+        mem_mib = round(job.mem_mib * rng.uniform(0.6, 1.05) * (device.mem_total or 0) / (80 * GIB))
+        pid, t0 = rng.randint(2000, 4_000_000), first + 60 * begin
+        stay = OpenStay(device.index, pid, t0 - 9, t0, who, uuid=device.id, seen=first + 60 * end)
         stay.sampled, stay.peak_bytes = True, mem_mib * MIB
-        stay.sampled_s, stay.util_seconds = 1, job.util * luck.uniform(0.8, 1.05)
-        yield stay, minutes, mem_mib
+        stay.sampled_s, stay.util_seconds = 1, job.util * rng.uniform(0.8, 1.05)
+        yield stay, range(begin, end), mem_mib
 
 
 def write_history(state_dir: str, now: float, number: int = 0) -> None:
-    """That of one of the servers. The first is the one that the rest of the demo runs on."""
+    """Writes the history of `SERVERS[number]`. The first server is the one that the rest of the demo runs on."""
     name, count, model, mem_gib, cores, memory_gib = SERVERS[number]
     devices = [Device(cast.uuid_of(gpu + 100 * number), gpu, model, mem_gib * GIB) for gpu in range(count)]
     create_folders(state_dir)
-    save_server(
-        state_dir, Server(f"{number:032}", name, cores, 2 * cores, memory_gib * GIB, {d.key: d for d in devices})
-    )
-    first, luck = int(now // 60 - _MINUTES) * 60, random.Random(1 + number)
+    by_id = {device.key: device for device in devices}
+    save_server(state_dir, Server(f"{number:032}", name, cores, 2 * cores, memory_gib * GIB, by_id))
+    first, rng = int(now // 60 - _MINUTES) * 60, random.Random(1 + number)
     events, uses = [], defaultdict[int, list[Any]](list)
     for device in devices:
-        for stay, minutes, mem_mib in _stays(device, first, luck):
+        for stay, minutes, mem_mib in _stays(device, first, rng):
             events += [start_event(stay), end_event(stay, stay.seen)]
             for minute in minutes:
-                idle = luck.random() * 60 > stay.util_seconds + 5
+                idle = rng.random() * 60 > stay.util_seconds + 5
                 uses[minute].append((stay.id, mem_mib, 60 * idle))
     usage: list[Minute | Gap] = []
     for minute in [minute for minute in range(_MINUTES) if minute not in _OUTAGE]:

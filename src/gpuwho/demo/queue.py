@@ -1,4 +1,4 @@
-"""A made-up queue for the demo: who holds and waits now, and a week of its diary."""
+"""A made-up queue for the demo: who holds and waits now, and a week of its job log."""
 
 import random
 
@@ -26,11 +26,8 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
         holder = Job().changed(id=f"{record.pid * 977:08x}", uid=job.uid, label=label, cmd=job.command, state="held")
         holder.gpus, holder.count = tuple(gpus[index].device.key for index in job.gpus), len(job.gpus)
         holder.arrived = holder.since = now - job.age_s
-        holder.job_pid, holder.job_ticks, holder.budget_s = (
-            record.pid,
-            record.start_ticks or 0,
-            7200 * len(job.gpus) ** 3,
-        )
+        holder.job_pid, holder.job_ticks = record.pid, record.start_ticks or 0
+        holder.budget_s = 7200 * len(job.gpus) ** 3
         state.holders.append(holder)
     for uid, label, job_class, waited_s, count, vram_gib, command in _WAITING:
         waiter = Job().changed(id=f"{uid * 48_271:08x}", uid=uid, label=label, job_class=job_class, cmd=command)
@@ -40,23 +37,21 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
 
 
 def write_job_log(state_dir: str, now: float) -> None:
-    luck, moment = random.Random(1), now - 7 * 86400
+    rng, moment = random.Random(1), now - 7 * 86400
     lines: list[dict[str, object]] = []
-    while (moment := moment + luck.uniform(300, 2400)) < now:
-        label, run_s, gaps = luck.choices(_LABELS, (5, 2, 3, 1))[0], luck.uniform(100, 3000), Histogram()
-        for _ in range(turns := luck.randrange(200) * (label != "finetune")):
-            gaps.add(luck.lognormvariate(3 + len(label) / 2, 0.6))
-        gpu = cast.uuid_of(luck.choice((2, 4, 5)))
-        common = {"t": moment, "id": f"{luck.getrandbits(32):08x}", "label": label}
-        lines.append(
-            common | {"ev": "hold", "gpus": [gpu], "begin": moment - run_s, "wait_s": luck.expovariate(1 / 200)}
-        )
+    while (moment := moment + rng.uniform(300, 2400)) < now:
+        label, run_s, gaps = rng.choices(_LABELS, (5, 2, 3, 1))[0], rng.uniform(100, 3000), Histogram()
+        for _ in range(turns := rng.randrange(200) * (label != "finetune")):
+            gaps.add(rng.lognormvariate(3 + len(label) / 2, 0.6))
+        gpu = cast.uuid_of(rng.choice((2, 4, 5)))
+        common = {"t": moment, "id": f"{rng.getrandbits(32):08x}", "label": label}
+        lines.append(common | {"ev": "hold", "gpus": [gpu], "begin": moment - run_s, "wait_s": rng.expovariate(0.005)})
         job = common | {"ev": "job", "class": "normal", "cmd": f"python {label}.py", "run_s": run_s, "turns": turns}
         job |= {"reported": 0, "gaps_ms": gaps.to_text()}
-        if luck.random() < 0.008:
+        if rng.random() < 0.008:
             job |= {"run_s": 7200.0, "budget_s": 3600.0, "stopped": "it ran for twice its budget of 60m"}
-        elif luck.random() < 0.008:
-            job |= {"class": "bench", "shared_with": luck.randrange(2), "load": luck.uniform(70, 99)}
+        elif rng.random() < 0.008:
+            job |= {"class": "bench", "shared_with": rng.randrange(2), "load": rng.uniform(70, 99)}
         lines.append(job)
     create_spool(state_dir)
     job_log.append(state_dir, lines)

@@ -4,12 +4,14 @@ import os
 import tempfile
 import threading
 import time
+from pathlib import Path
 
+from gpuwho import places
 from gpuwho.cli import dispatch, parse
 from gpuwho.cli.options import BillingOptions, GlobalOptions, flag
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import warn, write
-from gpuwho.demo.server import SimulatedServer
+from gpuwho.demo.server import simulated_server
 from gpuwho.errors import InputError
 
 
@@ -24,28 +26,28 @@ def _collect_in_background(state_dir: str) -> None:
     threading.Thread(target=collector.run_resident, args=(1.0, threading.Event().wait), daemon=True).start()
 
 
-def _write_history(inner: GlobalOptions, server: SimulatedServer) -> None:
+def _write_history(inner: GlobalOptions) -> None:
     """Writes only what the command reads. Each generator is imported late, because it is slow to import."""
-    now = time.time()
+    state_dir, now = inner.state_dir, time.time()
     if isinstance(inner, BillingOptions) and (inner.command != "report" or vars(inner).get("bill")):
         from gpuwho.demo.past import SERVERS, SETTINGS, write_history
 
-        inner.source = [server.state_dir, *(f"{server.state_dir}-{number}" for number in range(1, len(SERVERS)))]
-        for number, state_dir in enumerate(inner.source):
-            write_history(state_dir, now, number)
-        server.settings_file.write_text(SETTINGS)
+        inner.source = [state_dir, *(f"{state_dir}-{number}" for number in range(1, len(SERVERS)))]
+        for number, source in enumerate(inner.source):
+            write_history(source, now, number)
+        Path(places.settings_file()).write_text(SETTINGS)
     elif inner.command in ("report", "events", "prune"):
         from gpuwho.demo.past import write_history
 
-        write_history(server.state_dir, now)
+        write_history(state_dir, now)
     elif inner.command in ("status", "stats"):
         from gpuwho.demo.queue import write_job_log
 
-        write_job_log(server.state_dir, now)
+        write_job_log(state_dir, now)
     elif inner.command == "job":
         from gpuwho.demo.jobs import write_jobs
 
-        write_jobs(server.state_dir, now)
+        write_jobs(state_dir, now)
 
 
 def main(options: Options) -> int:
@@ -65,10 +67,10 @@ def main(options: Options) -> int:
     inner.simulated = True
     stop_like_interrupt()
     warn("demo: this server, its GPUs and its users are simulated")
-    with SimulatedServer() as server:
-        _write_history(inner, server)
+    with simulated_server():
+        _write_history(inner)
         if inner.command == "events" and given.get("follow"):
-            _collect_in_background(server.state_dir)
+            _collect_in_background(inner.state_dir)
         needs_page_file = inner.command == "board" and "output" not in given and os.isatty(1)
         if needs_page_file:
             given["output"] = tempfile.mkstemp(".html", "gpuwho-demo-board-")[1]

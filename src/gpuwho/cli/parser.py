@@ -44,7 +44,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, epilog=epilog or None, allow_abbrev=False)
         self.commands: dict[str, Parser] = {}
 
-        # A command with actions only passes its flags on to them.
+        # The flags of a command with actions, such as `job`, belong to each action's parser instead.
         own = _flags(*[each for each in self.options_class.__mro__ if each is not GlobalOptions and not actions])
         groups = {
             kind: self.add_mutually_exclusive_group(required=kind == "required") if kind else self
@@ -143,7 +143,7 @@ def parse_arguments(arguments: list[str]) -> GlobalOptions:
     try:
         parser.parse_args(rest, options)
     except InputError as error:
-        # Any other code could be taken for that of the job.
+        # `run` exits with its command's code, so its own errors need a distinct one.
         error.exit_code = 125 if command == "run" else 1
         raise
     options.command = command

@@ -19,7 +19,7 @@ _WAITING = (
 
 
 def staged_state(reader: QueueReader, now: float) -> QueueState:
-    """The jobs under Slurm stand in for the queue's; the rest are outsiders."""
+    """The two Slurm jobs play the queue's running jobs. The other processes are outside the queue."""
     state, gpus = QueueState(), reader.snapshotter.snapshot().gpus
     for label, job in (("finetune", cast.JOBS[0]), ("diffusion", cast.JOBS[3])):
         record = gpus[job.gpus[0]].procs[0].record

@@ -23,7 +23,7 @@ from gpuwho.settings import load_settings
 from gpuwho.web.board import data, page
 
 LONGEST_RANGE_DAYS = 400
-# Fewer than the server's threads, so that a scrape never waits behind bills.
+# How many boards and bills may be in progress: fewer than the server's threads, so that /metrics never waits.
 HEAVY_REQUESTS = 4
 _BOARD_LIFE_S = 5.0
 _RANGES = ("today", "day", "week", "month", "quarter")

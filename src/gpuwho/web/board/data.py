@@ -21,7 +21,7 @@ from gpuwho.text import inert
 from gpuwho.units import GIB
 from gpuwho.web.board.sql import month_to_date
 
-# Each range's button, the hours between the points of its chart, and how those are labelled.
+# Each range's button text, the hours between the points of its chart, and the time format of their labels.
 _RANGES = {
     "today": ("Today", 1, "%H:%M"),
     "week": ("7 days", 6, "%a %d %H:%M"),

@@ -4,7 +4,7 @@ import time
 
 from gpuwho.billing.rates import Prices, Rate
 
-# By access path, as the bill's rows are, so that the charges are rounded alike.
+# Grouped by access path, like the bill's rows, so that both round their charges alike.
 _QUERY = """\
 SELECT username, hostname, access,
        SUM(byte_minutes) / POW(2, 30) / 60 AS gib_hours,

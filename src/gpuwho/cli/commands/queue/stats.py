@@ -34,5 +34,5 @@ def main(options: Options) -> None:
     if options.json:
         write(encode(found) + "\n")
     else:
-        lines_shown = (pace if options.pace else overview)(found, Style(options.no_color).wrapping())
-        write("\n".join(lines_shown) or f"No job has been through the queue since {format_moment(since)}.\n")
+        text = "\n".join((pace if options.pace else overview)(found, Style(options.no_color).wrapping()))
+        write(text or f"No job has been through the queue since {format_moment(since)}.\n")

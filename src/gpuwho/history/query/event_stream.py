@@ -49,7 +49,7 @@ class EventStream:
                 reader.close()
 
     def _drain(self, reader: LogReader[Start | End], growing: bool) -> Iterator[list[Entry]]:
-        for batch in reader.batches(growing):
+        for batch in reader.batches(growing, verbatim=True):
             events: list[Start | End] = []
             starts = {id(end): start for start, end in self._joiner.feed(batch, events) if start and not end.user}
             lines = dict(zip(map(id, batch), reader.as_written, strict=True))

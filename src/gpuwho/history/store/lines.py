@@ -77,8 +77,9 @@ class LogReader(Generic[Record]):
         self._unfinished = b""
         self._too_long = False
         self._line_count = self._complaints = 0
+        self._decode = msgspec.json.Decoder(kind).decode
         self.as_written: list[Line] = []
-        """The latest batch, with all the keys that the file gave it."""
+        """The latest `verbatim` batch, with all the keys that the file gave it."""
         if head in (b"\xff\xfe", b"\xfe\xff"):
             warn(f"{path}: skipped, because it is UTF-16; save it as UTF-8")
             self._raw.seek(0, os.SEEK_END)
@@ -89,17 +90,17 @@ class LogReader(Generic[Record]):
     def shrank(self) -> bool:
         return os.fstat(self._raw.fileno()).st_size < self._position
 
-    def batches(self, growing: bool = False, containing: bytes = b"") -> Iterator[list[Record]]:
+    def batches(self, growing: bool = False, containing: bytes = b"", verbatim: bool = False) -> Iterator[list[Record]]:
         """`growing` leaves an unfinished last line for later. `containing` spares parsing the lines that lack it."""
         while chunk := self._read_chunk():
             *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
             if lines := [line for line in lines if containing in line] if containing else lines:
-                yield self._parse(lines)
+                yield self._parse(lines, verbatim)
             if self._too_long or len(self._unfinished) > LINE_LIMIT:
                 self._unfinished, self._too_long = b"", True
         if not growing and (self._unfinished or self._too_long):
             lines, self._unfinished = [self._unfinished], b""
-            yield self._parse(lines)
+            yield self._parse(lines, verbatim)
 
     def _read_chunk(self) -> bytes:
         try:
@@ -118,15 +119,15 @@ class LogReader(Generic[Record]):
             more = "; further broken lines of this file go unnamed" * (self._complaints == _COMPLAINT_LIMIT)
             self._warn(f"{self.path}:{number}: {reason}{more}")
 
-    def _parse(self, lines: list[bytes]) -> list[Record]:
+    def _parse(self, lines: list[bytes], verbatim: bool) -> list[Record]:
         first_number, self._line_count = self._line_count + 1, self._line_count + len(lines)
         if self._too_long or len(lines[0]) > LINE_LIMIT:
             self._complain(first_number, f"longer than the limit of {LINE_LIMIT >> 20} MiB")
             lines[0], self._too_long = b"", False
         try:
-            self.as_written = list(map(orjson.loads, lines))
-            return msgspec.convert(self.as_written, list[self._kind])  # type: ignore[name-defined]
-        except ValueError:
+            self.as_written = list(map(orjson.loads, lines)) if verbatim else []
+            return list(map(self._decode, lines))
+        except (ValueError, RecursionError):
             found = [pair for number, line in enumerate(lines, first_number) if (pair := self._parse_one(number, line))]
         self.as_written = [value for value, _ in found]
         return [record for _, record in found]

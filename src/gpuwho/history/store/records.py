@@ -15,6 +15,7 @@ Moment = Annotated[float, Meta(ge=0, le=LATEST)]
 Offset = Annotated[float, Meta(ge=-LATEST, le=LATEST)]
 WholeMoment = Annotated[int, Meta(ge=0, le=LATEST)]
 WholeOffset = Annotated[int, Meta(ge=-LATEST, le=LATEST)]
+_Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 # Whole numbers stay whole, so that their sums are exact.
 _Seconds = Annotated[int, Meta(ge=0, le=61)] | Annotated[float, Meta(ge=0, le=61)]
 _Mib = Annotated[int, Meta(ge=0, lt=10**9)] | Annotated[float, Meta(ge=0, lt=10**9)]
@@ -23,7 +24,7 @@ _Mib = Annotated[int, Meta(ge=0, lt=10**9)] | Annotated[float, Meta(ge=0, lt=10*
 class Who(Struct, omit_defaults=True, gc=False):
     """Whose a process is, and what it runs."""
 
-    uid: int = -1
+    uid: _Int64 = -1
     user: str = ""
     cmd: str = ""
     owner: str | None = None
@@ -42,9 +43,9 @@ class Who(Struct, omit_defaults=True, gc=False):
 
 class Event(Who, kw_only=True, tag_field="ev"):
     t: WholeMoment
-    gpu: int
-    pid: int
-    pst: int
+    gpu: _Int64
+    pid: _Int64
+    pst: _Int64
     v: Literal[1] = 1
     id: str | None = None
     """0.1.2 wrote neither this nor the UUID."""
@@ -58,7 +59,7 @@ class Event(Who, kw_only=True, tag_field="ev"):
 
 class Start(Event, kw_only=True, tag="start"):
     boot: str | None = None
-    ticks: int | None = None
+    ticks: _Int64 | None = None
 
 
 class End(Event, kw_only=True, tag="end"):
@@ -115,7 +116,7 @@ class Gap(Struct, tag_field="ev", tag="gap", omit_defaults=True, gc=False):
     since: Moment
     until: Moment = field(name="t")
     reason: str
-    gpu: int | None = None
+    gpu: _Int64 | None = None
     uuid: str | None = None
     v: Literal[1] = 1
 

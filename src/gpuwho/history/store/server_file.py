@@ -81,7 +81,7 @@ def read_server(state_dir: str, warn: Warn) -> Server | None:
 def first_event(state_dir: str) -> Line | None:
     for file in list_files(state_dir, EVENTS):
         if reader := open_log(file.path, Start | End, quietly):
-            found = any(reader.batches())
+            found = any(reader.batches(verbatim=True))
             reader.close()
             if found:
                 return reader.as_written[0]

@@ -1,10 +1,13 @@
 import json
+import time
 
 import pytest
 
-from gpuwho.demo import cast
+from gpuwho.demo import cast, past
 from tests.support.conditions import eventually
 from tests.support.server import finish
+
+OUTAGE = 1500, "the collector was not running"
 
 
 @pytest.fixture(autouse=True)
@@ -66,3 +69,15 @@ def test_job_windows(server):
     assert "was shared with carmen" in server.output("demo", "job", "show")
     assert "GPU 1 sat idle" in server.output("demo", "job", "show", "4187", "--verbose")
     assert not server.state_dir.exists()
+
+
+def test_its_one_outage_is_one_gap_in_the_bill(server):
+    gaps = server.json("demo", "report", "--bill", "--all")["gaps"]
+    assert [(gap["to"] - gap["from"], gap["reason"]) for gap in gaps] == [OUTAGE] * len(past.SERVERS)
+
+
+def test_its_history_says_the_same_through_the_database(server, database_url):
+    past.write_history(str(server.state_dir), time.time(), 2)
+    server.output("push", "--db", database_url)
+    (gap,) = server.json("report", "--bill", "--all", "--source", database_url)["gaps"]
+    assert (gap["to"] - gap["from"], gap["reason"]) == OUTAGE

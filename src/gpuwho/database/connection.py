@@ -4,6 +4,7 @@ import ssl
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from hashlib import md5
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -43,11 +44,12 @@ class Database:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        scoped = "MD5(CONCAT('gpuwho ', DATABASE(), ' ', %s))"
-        if self.ask(f"SELECT GET_LOCK({scoped}, {_LOCK_PATIENCE_S})", name)[0][0] != 1:
+        # Locks are shared by all of a server's databases, and their names are short.
+        scoped = md5(f"gpuwho {self.ask('SELECT DATABASE()')[0][0]} {name}".encode(), usedforsecurity=False).hexdigest()
+        if self.ask("SELECT GET_LOCK(%s, %s)", scoped, _LOCK_PATIENCE_S)[0][0] != 1:
             raise GpuwhoError(f"{self.label}: another push has been at work for over {_LOCK_PATIENCE_S} s; try later")
         yield
-        self.ask(f"DO RELEASE_LOCK({scoped})", name)
+        self.ask("DO RELEASE_LOCK(%s)", scoped)
 
 
 def _password() -> bytes:

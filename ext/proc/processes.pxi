@@ -30,14 +30,21 @@ cdef extern from "proc/read.h" nogil:
     void process_batch_run(void *) noexcept
     void process_batch_free(void *) noexcept
 
-cdef extern from "proc/pidfd_set.h" nogil:
-    struct pidfd_set:
-        pass
+cdef extern from "<poll.h>":
+    struct pollfd:
+        int fd
+        short events
 
-    bint pidfd_set_add(pidfd_set *, unsigned int pid, uint64_t start_ticks)
-    bint pidfd_set_all_running(pidfd_set *)
-    void pidfd_set_close(pidfd_set *)
-    int c_open_pidfd "open_pidfd"(unsigned int pid)
+    short POLLIN
+    int poll(pollfd *, unsigned long count, int timeout_ms)
+
+cdef extern from "<sys/syscall.h>":
+    long SYS_pidfd_open
+    long syscall(long number, ...)
+
+# The descriptors belong to the application that imports us, so take only a modest number.
+cdef enum:
+    PIDFD_LIMIT = 128
 
 
 cdef class ProcessFacts:
@@ -102,20 +109,38 @@ cdef class ProcessReader:
 
 
 cdef class PidfdSet:
-    """Pidfds for processes of our own /proc, given as {pid: start ticks}. `pids` are those that it could open."""
+    """Pidfds that prove, in one system call, that no pid of {pid: start ticks} in our own /proc has been reused."""
 
-    cdef pidfd_set pidfds
-    cdef readonly frozenset pids
+    cdef pollfd pidfds[PIDFD_LIMIT]
+    cdef size_t count
+    cdef readonly frozenset pids  # those that have a pidfd
 
     def __cinit__(self, dict start_ticks not None):
-        self.pids = frozenset([pid for pid, ticks in start_ticks.items() if pidfd_set_add(&self.pidfds, pid, ticks)])
+        cdef rlimit descriptors
+        cdef size_t share = 0 if getrlimit(RLIMIT_NOFILE, &descriptors) else descriptors.rlim_cur // 8
+        cdef size_t room = min(share, <size_t>PIDFD_LIMIT)
+        self.pids = frozenset([pid for pid, ticks in start_ticks.items() if self.count < room and self.add(pid, ticks)])
+
+    cdef bint add(self, unsigned int pid, uint64_t start_ticks):
+        cdef proc_stat stat
+        cdef pollfd *pidfd = &self.pidfds[self.count]
+        pidfd.fd, pidfd.events = syscall(SYS_pidfd_open, pid, 0), POLLIN
+        if pidfd.fd < 0:
+            return False
+        # The pid may have been reused before the pidfd was opened, so check the process afterwards.
+        if not read_stat("/proc", pid, &stat) or stat.start_ticks != start_ticks or poll(pidfd, 1, 0) != 0:
+            close(pidfd.fd)
+            return False
+        self.count += 1
+        return True
 
     def __dealloc__(self):
-        pidfd_set_close(&self.pidfds)
+        for i in range(self.count):
+            close(self.pidfds[i].fd)
 
     def all_running(self):
         """Whether all of `pids` are still running, and so are still the same processes."""
-        return pidfd_set_all_running(&self.pidfds)
+        return poll(self.pidfds, self.count, 0) == 0
 
 
 def read_lineage(bytes root not None, unsigned int pid):
@@ -147,7 +172,7 @@ def read_start_ticks(bytes root not None, list pids not None):
 
 def open_pidfd(unsigned int pid):
     """conda's Pythons are built without os.pidfd_open."""
-    cdef int descriptor = c_open_pidfd(pid)
+    cdef int descriptor = syscall(SYS_pidfd_open, pid, 0)
     if descriptor < 0:
         PyErr_SetFromErrno(OSError)
     return descriptor

@@ -1,10 +1,14 @@
 # Calls of libc and the kernel that Python lacks, or gets wrong.
 
-cdef extern from "proc/syscalls.h" nogil:
-    bint c_take_life_lock "take_life_lock"(int descriptor)
-    bint c_life_lock_is_held "life_lock_is_held"(int descriptor)
-    cpdef int unread_bytes(int descriptor)
-    bint c_adopt_orphans "adopt_orphans"()
+cdef extern from "<fcntl.h>":
+    int F_OFD_GETLK, F_OFD_SETLK
+
+cdef extern from "<sys/ioctl.h>":
+    int FIONREAD
+
+cdef extern from "<sys/prctl.h>":
+    int PR_SET_CHILD_SUBREAPER
+    int prctl(int option, ...)
 
 cdef extern from "<fnmatch.h>" nogil:
     int c_fnmatch "fnmatch"(const char *pattern, const char *text, int flags)
@@ -13,17 +17,26 @@ cdef extern from "<signal.h>" nogil:
     int sigtimedwait(const sigset_t *, siginfo_t *, const timespec *)
 
 
-# Not cpdef, which would call a function that returns C's bool through a pointer to one that returns int.
 def take_life_lock(int descriptor):
-    return c_take_life_lock(descriptor)
+    """A lock that lasts while any process has this descriptor open. Only a writer, so only the owner, can take it."""
+    cdef flock lock = flock(l_type=F_WRLCK, l_whence=SEEK_SET, l_start=0, l_len=0, l_pid=0)
+    return fcntl(descriptor, F_OFD_SETLK, &lock) == 0
 
 
 def life_lock_is_held(int descriptor):
-    return c_life_lock_is_held(descriptor)
+    cdef flock lock = flock(l_type=F_RDLCK, l_whence=SEEK_SET, l_start=0, l_len=0, l_pid=0)
+    return fcntl(descriptor, F_OFD_GETLK, &lock) == 0 and lock.l_type != F_UNLCK
+
+
+def unread_bytes(int descriptor):
+    """The bytes waiting in a FIFO, or -1."""
+    cdef int count = 0
+    return count if ioctl(descriptor, FIONREAD, &count) == 0 else -1
 
 
 def adopt_orphans():
-    return c_adopt_orphans()
+    """Make this process the parent of its descendants' orphans."""
+    return prctl(PR_SET_CHILD_SUBREAPER, 1) == 0
 
 
 def fnmatch(bytes pattern not None, bytes text not None):

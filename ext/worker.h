@@ -7,7 +7,7 @@
 struct worker;
 typedef void (*job_function)(void *job);
 
-/* The worker owns `job` from here on, and passes it to `dispose` once retired. NULL: no memory. */
+/* The worker owns `job` from here on. Only worker_retire() needs `dispose`, to free it. Returns NULL without memory. */
 struct worker *worker_new(job_function run, job_function dispose, void *job);
 
 /* Starts one run. The worker must be idle. Returns 0, or the errno of starting its thread. */

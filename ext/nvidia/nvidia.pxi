@@ -35,7 +35,6 @@ cdef extern from "nvidia/survey.h" nogil:
         holder *holders
 
     void survey_run(void *) noexcept
-    void survey_free(void *) noexcept
 
 cdef extern from "nvidia/handover.h" nogil:
     const char *HANDOVER_VARIABLE
@@ -113,7 +112,7 @@ cdef DeviceState convert_card(size_t index, object new_device, object describe_c
 
 # One thread makes every survey, and callers take turns to use it.
 cdef survey_job *latest = <survey_job *>calloc(1, sizeof(survey_job))
-cdef worker *driver_worker = new_worker(survey_run, survey_free, latest)
+cdef worker *driver_worker = new_worker(survey_run, NULL, latest)
 cdef PyThread_type_lock driver_turn = NULL
 cdef int driver_turn_host = 0
 cdef unsigned long asked_ahead_by = 0

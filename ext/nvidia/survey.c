@@ -247,12 +247,3 @@ void survey_run(void *job)
     }
     driver_leave(restart);
 }
-
-void survey_free(void *job)
-{
-    struct survey *survey = job;
-    free(survey->cards);
-    free(survey->holders);
-    free(survey->records);
-    free(survey);
-}

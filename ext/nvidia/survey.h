@@ -47,6 +47,5 @@ struct survey {
 
 bool survey_reserve(struct survey *survey, size_t cards, size_t holders);
 void survey_run(void *survey);
-void survey_free(void *survey);
 
 #endif

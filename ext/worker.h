@@ -1,6 +1,5 @@
 /* A thread that runs one job on request, so that its caller can stop waiting for a call that hangs. */
-#ifndef GPUWHO_WORKER_H
-#define GPUWHO_WORKER_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -20,5 +19,3 @@ bool worker_wait(struct worker *worker, double timeout_s);
 void worker_retire(struct worker *worker);
 
 double monotonic_s(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Loading libnvidia-ml.so.1, and the process's one session with it. */
-#ifndef GPUWHO_DRIVER_H
-#define GPUWHO_DRIVER_H
+#pragma once
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
@@ -51,5 +50,3 @@ bool driver_started(void);
  * Returns the session's number, or 0 if there is none. */
 int driver_borrow(void);
 void driver_give_back(void);
-
-#endif

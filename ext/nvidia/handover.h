@@ -1,6 +1,5 @@
 /* Passing a finished survey down a pipe, from the launcher's child to the extension. Both are of one build. */
-#ifndef GPUWHO_HANDOVER_H
-#define GPUWHO_HANDOVER_H
+#pragma once
 
 #include "survey.h"
 
@@ -14,5 +13,3 @@ bool handover_arrived(int pipe_end, double timeout_s);
 
 /* Closes the pipe. False: nothing whole arrived. */
 bool handover_receive(struct survey *survey, int pipe_end);
-
-#endif

@@ -1,6 +1,5 @@
 /* One pass over every GPU: what the driver says, before any policy is applied. */
-#ifndef GPUWHO_SURVEY_H
-#define GPUWHO_SURVEY_H
+#pragma once
 
 #include <stdint.h>
 
@@ -47,5 +46,3 @@ struct survey {
 
 bool survey_reserve(struct survey *survey, size_t cards, size_t holders);
 void survey_run(void *survey);
-
-#endif

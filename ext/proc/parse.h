@@ -1,6 +1,5 @@
 /* Parsers for the text of /proc/PID/stat, status and cmdline. None needs a terminating NUL. */
-#ifndef GPUWHO_PROC_PARSE_H
-#define GPUWHO_PROC_PARSE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -19,5 +18,3 @@ bool parse_real_uid(const char *text, size_t length, uint32_t *uid);
 
 /* Joins the arguments with spaces, in place. Returns the new length, and the first argument's. */
 size_t join_arguments(char *text, size_t length, size_t *program_length);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reading processes from a /proc tree. */
-#ifndef GPUWHO_PROC_READ_H
-#define GPUWHO_PROC_READ_H
+#pragma once
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -34,5 +33,3 @@ bool read_process(const char *root, struct process *process);
 
 void process_batch_run(void *batch);
 void process_batch_free(void *batch);
-
-#endif

@@ -1,6 +1,5 @@
 /* The simulated server, as its scenario file describes it. docs/simulator.md gives the format. */
-#ifndef GPUWHO_SIM_SCENARIO_H
-#define GPUWHO_SIM_SCENARIO_H
+#pragma once
 
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
@@ -61,5 +60,3 @@ extern struct scenario scenario;
 bool scenario_refresh(void);
 
 bool process_is_listed(const struct sim_process *process, uint64_t gpu);
-
-#endif

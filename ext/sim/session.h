@@ -1,6 +1,5 @@
 /* What every simulated call goes through: the lock, handles, and the scenario's faults. */
-#ifndef GPUWHO_SIM_SESSION_H
-#define GPUWHO_SIM_SESSION_H
+#pragma once
 
 #include "scenario.h"
 
@@ -30,5 +29,3 @@ static inline bool refuses_as_mig_parent(const struct call *call)
     struct call call __attribute__((cleanup(call_end))) = call_begin(name, device, freshness); \
     if (call.code != NVML_SUCCESS)                                                              \
     return call.code
-
-#endif

@@ -15,17 +15,23 @@ def open_regular(path: str, flags: int = posix.O_RDONLY, mode: int = 0o644) -> t
     return descriptor, status
 
 
-def read_trusted(path: str, size_limit: int, also_trusted_uid: int = 0) -> bytes | None:
-    """The file's content, if only root or this user can have written it."""
+def read_authored(path: str, size_limit: int) -> tuple[bytes, posix.stat_result] | None:
+    """Nothing for a link, a FIFO, a huge file, or one that someone besides its owner could have written."""
     try:
         descriptor, status = open_regular(path)
     except OSError:
         return None
     try:
-        trusted = status.st_uid in (0, posix.geteuid(), also_trusted_uid) and not status.st_mode & 0o022
-        return posix.read(descriptor, status.st_size) if trusted and status.st_size <= size_limit else None
+        usable = status.st_size <= size_limit and not status.st_mode & 0o022
+        return (posix.read(descriptor, size_limit), status) if usable else None
     finally:
         posix.close(descriptor)
+
+
+def read_trusted(path: str, size_limit: int, also_trusted_uid: int = 0) -> bytes | None:
+    """The file's content, if only root or this user can have written it."""
+    found = read_authored(path, size_limit)
+    return found[0] if found and found[1].st_uid in (0, posix.geteuid(), also_trusted_uid) else None
 
 
 def remove(path: str) -> None:

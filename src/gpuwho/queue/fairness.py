@@ -4,7 +4,7 @@ import posix
 
 from gpuwho import files, kvlines
 from gpuwho.live.runtime.leases import FILE_LIMIT
-from gpuwho.live.runtime.shared_folders import QUEUE, names_in, read_authored
+from gpuwho.live.runtime.shared_folders import QUEUE, names_in
 from gpuwho.queue.policy import Served
 
 SERVED_PREFIX = "served-"
@@ -12,7 +12,7 @@ _LABELS_REMEMBERED = 40
 
 
 def read_served(path: str, served: Served) -> None:
-    if not (found := read_authored(path, FILE_LIMIT)):
+    if not (found := files.read_authored(path, FILE_LIMIT)):
         return
     content, status = found
     for line in kvlines.decode(content):

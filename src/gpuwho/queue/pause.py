@@ -5,7 +5,7 @@ import posix
 from gpuwho import files
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime.leases import FILE_LIMIT
-from gpuwho.live.runtime.shared_folders import QUEUE, names_in, read_authored
+from gpuwho.live.runtime.shared_folders import QUEUE, names_in
 
 PAUSE_PREFIX = "pause-"
 
@@ -25,7 +25,7 @@ def read_pause(runtime_dir: str, names: list[str], group: str | None) -> tuple[i
     """Who paused the queue, and when. The newest file of an authorised user decides."""
     folder, orders = f"{runtime_dir}/{QUEUE}", []
     for name in names:
-        if found := read_authored(f"{folder}/{name}", FILE_LIMIT):
+        if found := files.read_authored(f"{folder}/{name}", FILE_LIMIT):
             content, status = found
             # Only a member can give a file to the group.
             if status.st_uid in (0, posix.stat(folder).st_uid) or status.st_gid == group_id(group):

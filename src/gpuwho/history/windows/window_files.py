@@ -10,7 +10,7 @@ from gpuwho import files, kvlines
 from gpuwho.devices import Device
 from gpuwho.devices.readings import COUNTERS, FAILED, Reading
 from gpuwho.errors import GpuwhoError, InputError
-from gpuwho.live.runtime.shared_folders import MARKS, names_in, read_authored
+from gpuwho.live.runtime.shared_folders import MARKS, names_in
 from gpuwho.procs.clock import Clock
 
 ID_LIMIT = 64
@@ -103,7 +103,7 @@ class Marks:
     def _read(self, uid: int | None, job_id: str | None) -> dict[str, Window]:
         found = {}
         for name in self._names(uid, job_id):
-            content, status = read_authored(f"{self.folder}/{name}", _SIZE_LIMIT) or (b"", None)
+            content, status = files.read_authored(f"{self.folder}/{name}", _SIZE_LIMIT) or (b"", None)
             if status and name.split(".")[1] == str(status.st_uid) and uid in (None, status.st_uid):
                 try:
                     window = _decode(content, status.st_uid, name.startswith(_OPEN))

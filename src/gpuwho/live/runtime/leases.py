@@ -6,7 +6,7 @@ import posix
 import time
 
 from gpuwho import _native, files, kvlines
-from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in, read_authored, refuse_flood
+from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in, refuse_flood
 
 CLASSES = ("interactive", "normal", "bench", "background")
 # A claim that is not confirmed in this time is void, so that a stopped claimant holds nobody up.
@@ -68,7 +68,7 @@ def uptime_s() -> float:
 
 
 def read_job(path: str, job_id: str) -> Job | None:
-    found = read_authored(path, FILE_LIMIT)
+    found = files.read_authored(path, FILE_LIMIT)
     fields: dict[str, str] = {}
     for line in kvlines.decode(found[0]) if found else ():
         fields.update(line)

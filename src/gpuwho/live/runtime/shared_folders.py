@@ -47,16 +47,3 @@ def refuse_flood(runtime_dir: str, kind: str, names: list[str]) -> list[str]:
     if len(names) > _NAME_LIMITS[kind]:
         raise GpuwhoError(f"{runtime_dir}/{kind} holds over {_NAME_LIMITS[kind]} files: `ls -l` there shows whose")
     return names
-
-
-def read_authored(path: str, size_limit: int) -> tuple[bytes, posix.stat_result] | None:
-    """Nothing for a link, a FIFO, a huge file, or one that someone besides its owner could have written."""
-    try:
-        descriptor, status = files.open_regular(path)
-    except OSError:
-        return None
-    try:
-        usable = status.st_size <= size_limit and not status.st_mode & 0o022
-        return (posix.read(descriptor, size_limit), status) if usable else None
-    finally:
-        posix.close(descriptor)

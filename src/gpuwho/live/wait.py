@@ -90,7 +90,7 @@ def wait_until_free(
                     return free
                 trouble = wish.lasting_obstacle(gpus)
                 obstacles = [obstacle for gpu in gpus if (obstacle := wish.obstacle(gpu))]
-                exits.follow(gpus)
+                exits.follow([[process.record for process in gpu.procs + gpu.ignored] for gpu in gpus])
 
             if monotonic() >= deadline:
                 more = f", and {len(obstacles) - 1} more" if len(obstacles) > 1 else ""

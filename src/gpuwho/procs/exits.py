@@ -1,17 +1,13 @@
 """Sleeping until a process on a GPU exits."""
 
-from __future__ import annotations
-
 import os
 import select
 
 from gpuwho._native import open_pidfd, read_start_ticks
+from gpuwho.procs.table import Record
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho.live.model import Gpu
-
-    Identity = tuple[int, int]
+# A pid and its start ticks.
+Identity = tuple[int, int]
 
 # A card is free only once all its holders have left, so a few of them are enough to watch.
 _WATCHED_PER_GPU = 8
@@ -29,12 +25,12 @@ class ExitWatch:
         # The driver can lag behind an exit, so sleeps are short after an exit, and then back off exponentially.
         self._retry_s = _LONGEST_SLEEP_S
 
-    def follow(self, gpus: list[Gpu]) -> None:
-        """Watch the holders of these GPUs from now on, and no others."""
+    def follow(self, holders_by_gpu: list[list[Record]]) -> None:
+        """Watch these processes from now on, and no others."""
         listed: set[Identity] = set()
         wanted: set[Identity] = set()
-        for gpu in gpus:
-            holders = [(p.pid, p.record.start_ticks) for p in gpu.procs + gpu.ignored if p.record.start_ticks]
+        for records in holders_by_gpu:
+            holders = [(record.pid, record.start_ticks) for record in records if record.start_ticks]
             listed.update(holders)
             wanted.update([holder for holder in holders if holder not in self._exited][:_WATCHED_PER_GPU])
         self._exited &= listed

@@ -1,14 +1,8 @@
 """Who goes next, and why the others wait. Pure functions: no clock, no files."""
 
-from __future__ import annotations
-
 from gpuwho.devices import Device
 from gpuwho.live.runtime.leases import CLASSES, Job
 from gpuwho.units import format_size
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
 
 # When each user (label None) and each of their labels was last granted a lane.
 Served = dict[tuple[int, str | None], float]
@@ -163,7 +157,7 @@ def decide(
     ordered: list[Job],
     holders: list[Job],
     cards: list[DeviceLanes],
-    passed_over: Collection[str] = (),
+    passed_over: set[str] | frozenset[str] = frozenset(),
     paused: bool = False,
 ) -> list[Verdict]:
     """A verdict for each waiter, in the order given. Jobs that have lent their lanes are among the waiters."""

@@ -1,22 +1,15 @@
 """The queue as it stands, as plain data."""
 
-from __future__ import annotations
-
+from gpuwho.live.runtime.leases import Job
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.job_log import Hold
 from gpuwho.queue.policy import Verdict, waiting_since
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from gpuwho.live.runtime.leases import Job
-    from gpuwho.queue.state import QueueState
+from gpuwho.queue.state import QueueState
 
 RECENT_S = 3600
 
 
-def _job(job: Job, why: str, running: bool, state: QueueState, user: str, now: float) -> dict[str, Any]:
+def _job(job: Job, why: str, running: bool, state: QueueState, user: str, now: float) -> dict[str, object]:
     held_s = job.held_s + (max(now - job.since, 0) if running else 0)
     indices = {card.id: card.device.index for card in state.cards}
     return {
@@ -43,7 +36,7 @@ def _job(job: Job, why: str, running: bool, state: QueueState, user: str, now: f
     }
 
 
-def _usage(uuid: str, holds: list[Hold], now: float) -> dict[str, Any]:
+def _usage(uuid: str, holds: list[Hold], now: float) -> dict[str, object]:
     by_label: dict[str, float] = {}
     for hold in holds:
         if uuid in hold.gpus:
@@ -54,7 +47,7 @@ def _usage(uuid: str, holds: list[Hold], now: float) -> dict[str, Any]:
     return {"window_s": RECENT_S, "held_s": round(total_s, 1), "busy": round(total_s / RECENT_S, 4), "labels": labels}
 
 
-def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float) -> dict[str, Any]:
+def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float) -> dict[str, object]:
     uids = {job.uid for job in state.holders + state.waiters} | set(state.pause[:1] if state.pause else ())
     names = user_names({int(uid) for uid in uids})
     running = sorted([job for job in state.holders if job.state == "held"], key=lambda job: job.since)

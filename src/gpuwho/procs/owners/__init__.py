@@ -1,16 +1,11 @@
 """The person behind a process, decided here for the snapshot and the log alike. docs/owners.md gives the order."""
 
-from __future__ import annotations
-
+from gpuwho._native import ProcessFacts
 from gpuwho.procs.owners.cgroups import Placement
 from gpuwho.procs.owners.sources import Sources, is_ordinary
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho._native import ProcessFacts
-
-    # An owner, the evidence, and whether a user could have forged it.
-    Finding = tuple[str, str, bool]
+# An owner, the evidence, and whether a user could have forged it.
+Finding = tuple[str, str, bool]
 
 
 class Attribution:

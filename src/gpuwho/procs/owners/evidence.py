@@ -1,22 +1,14 @@
 """Finding the owner of a process whose uid does not say: in a container, under a hub, or by the settings' rules."""
 
-from __future__ import annotations
-
-from gpuwho._native import fnmatch
+from gpuwho._native import ProcessFacts, fnmatch
 from gpuwho.background import call_within
+from gpuwho.procs.owners import Finding
 from gpuwho.procs.owners.accounts import home_owner, person_named
-from gpuwho.procs.owners.cgroups import JUPYTER_WORDS, is_container_id
+from gpuwho.procs.owners.cgroups import JUPYTER_WORDS, Placement, is_container_id
 from gpuwho.procs.owners.mounts import host_paths
-from gpuwho.procs.owners.sources import is_ordinary, read_head
+from gpuwho.procs.owners.sources import Sources, is_ordinary, read_head
 from gpuwho.procs.user_names import look_up
 from gpuwho.units import is_digits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from gpuwho._native import ProcessFacts
-    from gpuwho.procs.owners import Finding
-    from gpuwho.procs.owners.cgroups import Placement
-    from gpuwho.procs.owners.sources import Sources
 
 # Container engines remap everybody's containers into the range of one account, which is nobody in particular.
 _SHARED_RANGES = ("root", "0", "dockremap", "containers", "lxd", "incus", "kubelet")

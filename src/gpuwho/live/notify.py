@@ -1,9 +1,14 @@
 """Telling ntfy or a webhook that a GPU is free."""
 
+from base64 import b64encode
+from http.client import HTTPException
+from urllib import request
+from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 
 from gpuwho.background import call_within
 from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.jsonline import encode
 
 DELIVERY_TIMEOUT_S = 15.0
 
@@ -28,9 +33,6 @@ class Destination:
         self._label = f"{kind} at {host}"
 
     def post(self, body: bytes, headers: dict[str, str]) -> None:
-        from http.client import HTTPException
-        from urllib.error import HTTPError
-
         try:
             # A socket's own time-out restarts with every byte, and does not cover the name lookup.
             call_within(DELIVERY_TIMEOUT_S, lambda: self._send(body, headers))
@@ -41,9 +43,6 @@ class Destination:
             raise GpuwhoError(f"cannot reach {self._label}: {getattr(error, 'reason', error)}") from None
 
     def _send(self, body: bytes, headers: dict[str, str]) -> None:
-        from base64 import b64encode
-        from urllib import request
-
         if self._credentials:
             login = self._credentials if ":" in self._credentials else f"{self._credentials}:"
             headers = headers | {"Authorization": f"Basic {b64encode(login.encode()).decode()}"}
@@ -77,7 +76,5 @@ class Webhook(Destination):
         super().__init__("webhook", url)
 
     def announce(self, message: str, host: str, gpu_index: int) -> None:
-        from gpuwho.jsonline import encode
-
         event = {"event": "gpu_free", "host": host, "gpu": gpu_index, "message": message}
         self.post(encode(event).encode(), {"Content-Type": "application/json"})

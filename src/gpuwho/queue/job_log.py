@@ -29,14 +29,6 @@ class Hold:
     def of_holder(cls, job: Job, now: float) -> Hold:
         return cls(job.label, job.gpus, job.since, now, None if job.held_s else max(job.since - job.arrived, 0))
 
-    @classmethod
-    def from_line(cls, line: dict[str, str]) -> Hold:
-        """Raises KeyError or ValueError."""
-        begin, end, wait_s = (kvlines.number(line[key]) for key in ("begin", "t", "wait_s"))
-        if not 0 <= end - begin <= _LONGEST_HOLD_S:
-            raise ValueError("no hold is that long")
-        return cls(line["label"][:LABEL_LIMIT], tuple(kvlines.items(line["gpus"])), begin, end, wait_s)
-
 
 def _month_of(moment: float) -> str:
     return time.strftime("%Y-%m", time.gmtime(max(moment, 0)))
@@ -104,9 +96,11 @@ def read_since(state_dir: str, since: float) -> Iterator[tuple[int, dict[str, st
 
 def holds_in(lines: list[tuple[int, dict[str, str]]]) -> list[Hold]:
     holds = []
-    for _, line in lines:
+    for line in [line for _, line in lines if line.get("ev") == "hold"]:
         try:
-            holds += [Hold.from_line(line)] if line.get("ev") == "hold" else []
+            begin, end, wait_s = (kvlines.number(line[key]) for key in ("begin", "t", "wait_s"))
+            if 0 <= end - begin <= _LONGEST_HOLD_S:
+                holds.append(Hold(line["label"][:LABEL_LIMIT], tuple(kvlines.items(line["gpus"])), begin, end, wait_s))
         except (KeyError, ValueError):
             continue
     return holds

@@ -13,13 +13,9 @@ from gpuwho.queue.wakeup import make_fifo
 TURN, LENT, BACK = "t", "l", "b"
 
 
-def turns_path(runtime_dir: str, job_id: str) -> str:
-    return f"{runtime_dir}/{QUEUE}/{job_id}.turns"
-
-
 class TurnPipe:
     def __init__(self, runtime_dir: str, job_id: str) -> None:
-        self._descriptor = make_fifo(turns_path(runtime_dir, job_id), 0o600)
+        self._descriptor = make_fifo(f"{runtime_dir}/{QUEUE}/{job_id}.turns", 0o600)
         self._unfinished = b""
         self.finished_holds: list[Hold] = []
         self.turns = self.reported = 0

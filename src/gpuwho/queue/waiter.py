@@ -120,10 +120,8 @@ class Waiter:
 
         # An outstanding offer may lapse with nothing else changing.
         unsettled = any(verdict.gpus or verdict.blocks_others for verdict in verdicts)
-        self._fingerprint, self._full_read_due = (
-            _fingerprint(state),
-            time.monotonic() + _FULL_READ_EVERY_S * (not unsettled),
-        )
+        self._fingerprint = _fingerprint(state)
+        self._full_read_due = time.monotonic() + (0 if unsettled else _FULL_READ_EVERY_S)
         self._waiter_count = len(verdicts)
         why = f"the GPUs are unknown: {state.driver_error}" if state.driver_error else own.why
         if why != self.why:

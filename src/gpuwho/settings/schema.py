@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from gpuwho.errors import InputError
@@ -31,18 +32,15 @@ def _as_text(value: object) -> str:
     return str(value)
 
 
-def _positive_size(value: object) -> int:
-    size = parse_size(_as_text(value))
-    if not size:
+def _positive(parse_text: Callable[[str], float], value: object) -> float:
+    number = parse_text(_as_text(value))
+    if not number:
         raise InputError("must be more than 0")
-    return size
+    return number
 
 
-def _positive_seconds(value: object) -> float:
-    seconds = parse_seconds(_as_text(value))
-    if not seconds:
-        raise InputError("must be more than 0")
-    return seconds
+_positive_size = partial(_positive, parse_size)
+_positive_seconds = partial(_positive, parse_seconds)
 
 
 def _text(value: object) -> str:

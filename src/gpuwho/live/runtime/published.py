@@ -45,15 +45,13 @@ def publish(snapshot: Snapshot, life_s: float, redact: Callable[[str], str]) -> 
     expires = int(time.clock_gettime(time.CLOCK_BOOTTIME) + life_s)
     summary = summarise(snapshot)
     line = " ".join([SUMMARY_VERSION, _boot_id(), str(expires), *[summary[field] for field in FIELDS]])
-    path = f"{folder}/{SUMMARY_NAME}"
-    files.replace(path, f"{line}\n".encode())
+    files.replace(f"{folder}/{SUMMARY_NAME}", f"{line}\n".encode())
 
     document = {"v": 1, "expires": int(snapshot.t + life_s), **snapshot.to_dict()}
     for gpu in document["gpus"]:
         for process in gpu["procs"]:
             process["cmd"] = redact(process["cmd"])
-    path = f"{folder}/snapshot.json"
-    files.replace(path, f"{encode(document)}\n".encode())
+    files.replace(f"{folder}/snapshot.json", f"{encode(document)}\n".encode())
 
 
 def withdraw() -> None:

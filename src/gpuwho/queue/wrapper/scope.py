@@ -23,10 +23,8 @@ def _ran_out(events_path: str) -> bool:
 def enter_scope(job_id: str, limit_bytes: int) -> Callable[[], bool] | None:
     """Move this process, and so the job to come, into a scope. Returns a test for whether its memory ran out."""
     # Leaving a Slurm job's or a container's cgroup would be an escape from that one's limits.
-    if not os.path.isdir("/run/systemd/system") or parse_cgroups(read_head("/proc/self/cgroup")).access not in (
-        "shell",
-        "unknown",
-    ):
+    access = parse_cgroups(read_head("/proc/self/cgroup")).access
+    if access not in ("shell", "unknown") or not os.path.isdir("/run/systemd/system"):
         return None
     unit = f"gpuwho-{job_id}.scope"
     manager = ["org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"]

@@ -21,6 +21,10 @@ class Limits:
     mem_bytes = vram_bytes = 0
 
 
+def _over_limit(kind: str, used_bytes: int, limit_bytes: int) -> str:
+    return f"its {kind} memory, {format_size(used_bytes)}, passed the limit of {format_size(limit_bytes)}"
+
+
 class Watchdog:
     def __init__(self, reader: QueueReader, job: Job, limits: Limits) -> None:
         self._reader, self._job, self._limits = reader, job, limits
@@ -50,9 +54,7 @@ class Watchdog:
         if limits.mem_bytes and not self._scope_ran_out:
             used_bytes = tree.memory_exceeds(tree.descendants(os.getpid()), limits.mem_bytes)
             if used_bytes:
-                return (
-                    f"its host memory, {format_size(used_bytes)}, passed the limit of {format_size(limits.mem_bytes)}"
-                )
+                return _over_limit("host", used_bytes, limits.mem_bytes)
         if limits.vram_bytes or limits.stall_s or job.job_class == "bench":
             return self.scope_stop_reason() or self._check_cards(last_turn, lent)
         return self.scope_stop_reason()
@@ -67,9 +69,7 @@ class Watchdog:
         for _, card in own:
             used_bytes = card.used_by.get(job.id, 0)
             if limits.vram_bytes and used_bytes > limits.vram_bytes:
-                return (
-                    f"its GPU memory, {format_size(used_bytes)}, passed the limit of {format_size(limits.vram_bytes)}"
-                )
+                return _over_limit("GPU", used_bytes, limits.vram_bytes)
         if limits.stall_s:
             now = time.monotonic()
             # Time counts as work while the job is suspended or its cards cannot be read.

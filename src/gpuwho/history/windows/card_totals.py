@@ -1,4 +1,4 @@
-"""Folding the gauge rows of one card into one set of figures, in bounded memory."""
+"""Summing the gauge rows of one card into one set of figures, in bounded memory."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ Session = tuple[object, object, float]
 
 _BATCH_SIZE = 500
 _NUMBERS = (int, float)
-# The collector's last reading and the closing mark's may have been taken in the other order than their times say.
+# Counters that the collector read this soon before a closing mark are skipped: they may be newer than the mark's.
 _READING_MARGIN_S = 2.0
 
 
@@ -61,10 +61,10 @@ class Spread:
         return {"min": self.low, "mean": mean, "max": self.high} if self.weight else None
 
 
-class Fold:
-    """One card from `begin` to `end`. With `stay_ids`, it takes the rows that have one of them instead.
+class CardTotals:
+    """The sums of one card's rows from `begin` to `end` or, given `stay_ids`, of the rows that list one of them.
 
-    `last` is the mark that will close it, if any.
+    `last` is the mark whose counters will be added last, if there is one.
     """
 
     def __init__(
@@ -93,13 +93,11 @@ class Fold:
         self._last_stays: list[str] = []
 
     def add_mark(self, mark: Mark, moment: float, occasion: str) -> None:
-        self._flush()
         readings = mark.counters.get(self.card.key)
         if readings is None and not mark.blind:
             self.incidents.append((moment, f"no answer {occasion}"))
         self.counters.note_session(mark.clock.boot, mark.clock.driver)
-        self.counters.add([moment], [[reading] for reading in readings or [FAILED] * len(COUNTERS)])
-        self.awaits_reading = False
+        self._add_counters(moment, readings or [FAILED] * len(COUNTERS))
 
     def add_row(self, row: Row, origin: float, session: Session) -> None:
         first, until = origin + row[FIRST], origin + row[UNTIL]
@@ -109,7 +107,7 @@ class Fold:
             if not any(stay_id in row[STAYS] for stay_id in self.stay_ids):
                 if self.awaits_reading and abs(first - self._last_until) < 0.1:
                     self.has_successor = any(stay_id not in self._last_stays for stay_id in row[STAYS])
-                    self._add_closing_reading(row, first)
+                    self._add_counters(first, row[FIRST_COUNTER:ROW_LENGTH])
                 return
             self.awaits_reading, self._last_until, self.incidents_until = True, until, max(self.incidents_until, until)
             self._last_stays = row[STAYS]
@@ -124,15 +122,15 @@ class Fold:
         if len(self._rows) >= _BATCH_SIZE:
             self._flush()
 
-    def _add_closing_reading(self, row: Row, moment: float) -> None:
+    def _add_counters(self, moment: float, readings: Sequence[object]) -> None:
         self._flush()
-        self.counters.add([moment], [[reading] for reading in row[FIRST_COUNTER:ROW_LENGTH]])
+        self.counters.add([moment], [[reading] for reading in readings])
         self.awaits_reading = False
 
     def finish(self) -> None:
         self._flush()
         if self.awaits_reading:
-            self.counters.add([self.end], [[NOT_SAMPLED]] * len(COUNTERS))
+            self._add_counters(self.end, [NOT_SAMPLED] * len(COUNTERS))
         self.incidents = sorted(
             (i for i in self.incidents if self.begin <= i[0] <= self.incidents_until), key=lambda i: i[0]
         )
@@ -151,7 +149,7 @@ class Fold:
         self._add_memory(columns)
 
         low = 0 if self.stay_ids else bisect_left(moments, self.begin)
-        # A process's first reading is its start, however near its end that is.
+        # A process always keeps its first reading, even within the margin: its counters are measured from there.
         high = max(bisect_right(moments, self._readings_until), bool(self.stay_ids) and not self.counters.has_readings)
         if low < high:
             self.counters.add(moments[low:high], [column[low:high] for column in columns[FIRST_COUNTER:]])
@@ -186,7 +184,7 @@ class Fold:
             for reading in readings:
                 sizes = [reading[p] for p in places if p < len(reading) and type(reading[p]) in _NUMBERS]
                 if sizes or not places:
-                    # Their peaks need not have come at the same tick, and the card's peak bounds their sum.
+                    # The stays may have peaked at different ticks, so the card's peak caps the sum.
                     sums.append(min(sum(sizes), reading[0]) if type(reading[0]) in _NUMBERS else sum(sizes))
                 else:
                     sums.append(-1)

@@ -15,7 +15,7 @@ _NUMBERS = (int, float)
 class Advance(NamedTuple):
     amount: float | None
     partial: bool
-    """It is a lower bound."""
+    """Whether `amount` is only a lower bound."""
     reason: str = NOT_SAMPLED
     """Why there is no amount."""
 

@@ -2,7 +2,7 @@
 
 from gpuwho.devices import backend
 from gpuwho.history import Line
-from gpuwho.history.windows.card_totals import Fold
+from gpuwho.history.windows.card_totals import CardTotals
 from gpuwho.units import format_span
 
 VERDICTS = ("healthy", "unknown", "warning", "failing")
@@ -25,9 +25,9 @@ _IDLE_FROM_SAMPLES = 3
 _THROTTLED_FROM_SHARE = 0.01
 
 
-def health(fold: Fold, figures: Line) -> Line:
+def health(totals: CardTotals, figures: Line) -> Line:
     found: list[tuple[float | None, str, str]] = []
-    for t, what in fold.incidents:
+    for t, what in totals.incidents:
         if isinstance(what, str):
             found.append((t, "failing", what))
         else:
@@ -36,21 +36,22 @@ def health(fold: Fold, figures: Line) -> Line:
     found += [(None, level, f"{words}: {figures[key]}") for key, (level, words) in _ERRORS.items() if figures[key]]
     if hot_s := figures["slowdown_s"]["thermal"]:
         found.append((None, "warning", f"slowed by heat for {format_span(hot_s)}"))
-    if interruption := fold.counters.interruption:
+    if interruption := totals.counters.interruption:
         found.append((None, "warning", f"{interruption}, so counted figures are partial"))
     was_checked = figures["xids"] is not None or any(figures[key] is not None for key in _ERRORS)
     levels = [level for _, level, _ in found] or ["healthy" if was_checked else "unknown"]
-    incidents = [{"t": t and int(t), "gpu": fold.card.index, "level": level, "text": text} for t, level, text in found]
+    gpu = figures["index"]
+    incidents = [{"t": t and int(t), "gpu": gpu, "level": level, "text": text} for t, level, text in found]
     return {"verdict": max(levels, key=VERDICTS.index), "incidents": incidents}
 
 
-def notes(fold: Fold, figures: Line) -> list[str]:
+def notes(totals: CardTotals, figures: Line) -> list[str]:
     card, said = f"GPU {figures['index']}", []
-    run_s, overrun_s = fold.end - fold.begin, fold.incidents_until - fold.end
+    run_s, overrun_s = totals.end - totals.begin, totals.incidents_until - totals.end
     util = figures["sm_util"]
     if figures["samples"] >= _IDLE_FROM_SAMPLES and util and util["mean"] < _IDLE_BELOW_PERCENT:
         said.append(f"{card} sat idle: its mean utilization was {util['mean']:g}%")
-    # A card with little to do lowers its clocks, which holds nobody up.
+    # A slowdown for low utilization is no throttling: the card lowers its clocks because it has little to do.
     causes = [
         f"{SLOWDOWN_WORDS[reason]} for {format_span(seconds)}"
         for reason, seconds in figures["slowdown_s"].items()
@@ -64,8 +65,8 @@ def notes(fold: Fold, figures: Line) -> list[str]:
         said.append(f"{card} was shared with {', '.join(named)}{more}: energy and gauges are the whole card's")
     elif len(owners := sorted({process["owner"] for process in figures["processes"] or ()})) > 1:
         said.append(f"{card} was shared by {', '.join(owners)}")
-    if figures["energy_j"] is not None and (fold.has_successor or overrun_s > max(0.1 * run_s, 1)):
-        successor = ", by when another process had come: some of their gain may be that one's" * fold.has_successor
+    if figures["energy_j"] is not None and (totals.has_successor or overrun_s > max(0.1 * run_s, 1)):
+        successor = ", by when another process had come: some of their gain may be that one's" * totals.has_successor
         said.append(
             f"{card}'s counters run on to the tick that found it gone, {format_span(overrun_s)} later{successor}"
         )

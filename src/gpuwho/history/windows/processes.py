@@ -28,7 +28,7 @@ def read_stays(
     warn: Warn,
     expected: set[str] | None = None,
 ) -> list[Stay]:
-    """Those that ended after `since`. The reading stops once it has found all the `expected` ids."""
+    """The wanted stays that ended after `since`. Reading stops once it has found all the `expected` ids."""
     found, missing = [], set(expected or ())
     for _, stays in StayReader(state_dir, since, now, checkpoint).batches(warn):
         found += (wanted := [stay for stay in stays if stay.end >= since and is_wanted(stay)])
@@ -39,7 +39,7 @@ def read_stays(
 
 
 def own_stays(window: Window, user: str, stays: list[Stay]) -> list[Stay]:
-    """Those of the Slurm job that the window is named after, else those of the window's user."""
+    """The stays of the Slurm job that the window is named after, or else those of the window's user."""
     slurm_id = window.id.partition(".")[0]
     if in_slurm_job := [stay for stay in stays if stay.who.job == slurm_id]:
         return in_slurm_job
@@ -47,5 +47,5 @@ def own_stays(window: Window, user: str, stays: list[Stay]) -> list[Stay]:
     own = [stay for stay in stays if stay.who.uid == window.uid or stay.owner == user]
     if window.new_processes_only:
         return [stay for stay in own if stay.who.pst >= window.start.clock.now - 2]
-    # Root marks jobs on other people's behalf.
+    # Root opens windows for other people's jobs, so where root has no process, every stay counts.
     return own or (stays if window.uid == 0 else [])

@@ -91,7 +91,7 @@ def stop(marks: Marks, snapshotter: Snapshotter, window: Window, warn: Callable[
 
 
 def stop_if_open(marks: Marks, snapshotter: Snapshotter, window: Window, warn: Callable[[str], None]) -> Window:
-    """For the end of a block or a command, whose own outcome matters more: only warns if it was removed."""
+    """Stops a window at the end of a block or a command. Failures only warn, to keep the job's own outcome."""
     try:
         for stored in marks.windows(window.uid, window.id):
             return stored if stored.stop else stop(marks, snapshotter, stored, warn)

@@ -12,25 +12,25 @@ from gpuwho.history.store.checkpoint import Checkpoint, load_checkpoint_if_sound
 from gpuwho.history.store.lines import collection_paused
 from gpuwho.history.times import format_moment
 from gpuwho.history.windows import figures
-from gpuwho.history.windows.card_totals import Fold
+from gpuwho.history.windows.card_totals import CardTotals
 from gpuwho.history.windows.processes import last_seen, own_stays, read_stays
 from gpuwho.history.windows.window_files import Mark, Window
 from gpuwho.procs.clock import Clock
 from gpuwho.procs.user_names import user_names
 
-# Reads these cards' counters now, for what has not ended.
+# Reads these cards' counters now, for a window or a process that has not ended.
 MarkNow = Callable[[set[str]], Mark]
 
 # Lines are filed by their own clock, which may have been stepped, and a row can outlast its line's minute.
 _FILE_MARGIN_S = 3600
 
 
-def _fold_gauges(
-    state_dir: str, folds: list[Fold], clock: Clock | None, checkpoint: Checkpoint | None, warn: Warn
+def _add_gauges(
+    state_dir: str, all_totals: list[CardTotals], clock: Clock | None, checkpoint: Checkpoint | None, warn: Warn
 ) -> None:
-    """Times are taken on `clock`, as it stood."""
-    by_uuid = {fold.card.key: fold for fold in folds}
-    since, until = min(f.begin for f in folds) - _FILE_MARGIN_S, max(f.end for f in folds) + _FILE_MARGIN_S
+    """If the system clock was stepped after `clock` was read, the lines' times are shifted back to match it."""
+    by_id = {totals.card.key: totals for totals in all_totals}
+    since, until = min(t.begin for t in all_totals) - _FILE_MARGIN_S, max(t.end for t in all_totals) + _FILE_MARGIN_S
     step_s = abs(clock.step_to(checkpoint.boot, checkpoint.booted)) if clock and checkpoint and checkpoint.booted else 0
     with collection_paused():
         for line in gauge_files.read_lines(
@@ -41,27 +41,27 @@ def _fold_gauges(
             if since <= origin <= until:
                 session = line.boot, line.driver, line.interval_s
                 for row in line.rows:
-                    if fold := by_uuid.get(row[gauge_files.UUID]):
-                        fold.add_row(row, origin, session)
-                for t, uuid, what in line.incidents:
-                    if uuid in by_uuid:
-                        by_uuid[uuid].incidents.append((t - shift_s, what))
+                    if totals := by_id.get(row[gauge_files.UUID]):
+                        totals.add_row(row, origin, session)
+                for t, device_id, what in line.incidents:
+                    if device_id in by_id:
+                        by_id[device_id].incidents.append((t - shift_s, what))
 
 
-def _present(fold: Fold, stays: list[Stay]) -> list[Stay]:
-    """The rows say exactly who was there. Where there are none, the log's whole seconds must leave no doubt."""
-    sampled, here = fold.sampled_ids(), [stay for stay in stays if stay.device.is_same(fold.card)]
-    present = [s for s in here if s.id in sampled or (s.begin + 1 <= fold.end and last_seen(s) >= fold.begin)]
+def _present(totals: CardTotals, stays: list[Stay]) -> list[Stay]:
+    """The stays that the gauge rows list, and those that surely overlap although the log has only whole seconds."""
+    sampled, here = totals.sampled_ids(), [stay for stay in stays if stay.device.is_same(totals.card)]
+    present = [s for s in here if s.id in sampled or (s.begin + 1 <= totals.end and last_seen(s) >= totals.begin)]
     return sorted(present, key=lambda stay: (stay.begin, stay.who.pid))
 
 
-def _conclude(head: Line, folds: list[Fold], present: list[list[Stay]], own: list[Stay]) -> Line:
+def _conclude(head: Line, all_totals: list[CardTotals], present: list[list[Stay]], own: list[Stay]) -> Line:
     own_keys = {id(stay) for stay in own}
     cards = [
-        figures.of_card(fold, [s for s in here if id(s) in own_keys], [s for s in here if id(s) not in own_keys])
-        for fold, here in zip(folds, present, strict=True)
+        figures.of_card(totals, [s for s in here if id(s) in own_keys], [s for s in here if id(s) not in own_keys])
+        for totals, here in zip(all_totals, present, strict=True)
     ]
-    return head | figures.of_all(folds, cards) | {"gpus": cards}
+    return head | figures.of_all(all_totals, cards) | {"gpus": cards}
 
 
 def describe_window(window: Window, user: str, until: Clock) -> Line:
@@ -83,22 +83,22 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
     last = window.stop or mark_now({card.key for card in window.cards})
     head = describe_window(window, user_names({window.uid})[window.uid], last.clock)
     begin, end = window.start.clock.now, window.start.clock.now + head["run_s"]
-    folds = [Fold(card, begin, end, last) for card in window.cards]
-    for fold in folds:
-        fold.add_mark(window.start, begin, "at the start")
-    _fold_gauges(state_dir, folds, window.start.clock, checkpoint, warn)
-    for fold in folds:
-        fold.add_mark(last, end, "at the stop" if window.stop else "now")
-        fold.finish()
+    all_totals = [CardTotals(card, begin, end, last) for card in window.cards]
+    for totals in all_totals:
+        totals.add_mark(window.start, begin, "at the start")
+    _add_gauges(state_dir, all_totals, window.start.clock, checkpoint, warn)
+    for totals in all_totals:
+        totals.add_mark(last, end, "at the stop" if window.stop else "now")
+        totals.finish()
     latest = max(end, last.clock.now) + _FILE_MARGIN_S
-    # Where every tick is on record, so is everyone who was there, and the rest of the log can go unread.
-    is_whole = all(fold.observed_s >= end - begin - 0.5 for fold in folds)
-    expected = set().union(*[fold.sampled_ids() for fold in folds]) if is_whole else None
+    # If the gauge rows cover the whole window they list every stay, and the log is read only until those are found.
+    is_whole = all(totals.observed_s >= end - begin - 0.5 for totals in all_totals)
+    expected = set().union(*[totals.sampled_ids() for totals in all_totals]) if is_whole else None
     stays = read_stays(
         state_dir, begin - _FILE_MARGIN_S, time.time(), checkpoint, lambda s: s.begin <= latest, warn, expected
     )
-    present = [_present(fold, stays) for fold in folds]
-    return _conclude(head, folds, present, own_stays(window, head["user"], [s for here in present for s in here]))
+    present = [_present(totals, stays) for totals in all_totals]
+    return _conclude(head, all_totals, present, own_stays(window, head["user"], [s for here in present for s in here]))
 
 
 def _choose_process(stays: list[Stay], pid: int, gpus: list[int]) -> tuple[list[Stay], list[str]]:
@@ -124,28 +124,29 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
     own, notes = _choose_process([stay for stay in stays if not gpus or stay.who.gpu in gpus], pid, gpus)
     running = {stay.device.key for stay in own if not stay.outcome and stay.end >= now}
     last = mark_now(running) if running else None
-    folds = []
-    for device in sorted({s.device: Device(s.device.id, s.who.gpu) for s in own}.values(), key=lambda d: d.index):
+    all_totals = []
+    for device in sorted({s.device.key: Device(s.device.id, s.who.gpu) for s in own}.values(), key=lambda d: d.index):
         here = [stay for stay in own if stay.device.key == device.key]
         end = last.clock.now if last and device.key in running else max(map(last_seen, here))
-        folds.append(Fold(device, min(s.begin for s in here), end, last, frozenset(s.id or "" for s in here)))
-    _fold_gauges(state_dir, folds, None, checkpoint, warn)
-    for fold in folds:
-        if last and fold.card.key in running and fold.card.key in last.counters:
-            fold.add_mark(last, fold.end, "now")
-        fold.finish()
+        stay_ids = frozenset(stay.id or "" for stay in here)
+        all_totals.append(CardTotals(device, min(stay.begin for stay in here), end, last, stay_ids))
+    _add_gauges(state_dir, all_totals, None, checkpoint, warn)
+    for totals in all_totals:
+        if last and totals.card.key in running and totals.card.key in last.counters:
+            totals.add_mark(last, totals.end, "now")
+        totals.finish()
 
-    begin, end = min(fold.begin for fold in folds), max(fold.end for fold in folds)
+    begin, end = min(totals.begin for totals in all_totals), max(totals.end for totals in all_totals)
     own_events = [stay.who for stay in own]
     others = read_stays(
         state_dir, begin - 1, now, checkpoint, lambda s: s.begin <= end + 1 and s.who not in own_events, warn
     )
-    present = [_present(fold, others) + [s for s in own if s.device.key == fold.card.key] for fold in folds]
+    present = [_present(totals, others) + [s for s in own if s.device.key == totals.card.key] for totals in all_totals]
     who = own[-1].who
     head = {"pid": pid, "uid": who.uid if who.user else None, "user": own[-1].owner, "cmd": who.cmd}
     state = "running" if running else "unknown" if any(stay.listed for stay in own) else "finished"
     notes += ["the collector has stopped, so its end is only when it was last seen"] * (state == "unknown")
     head |= {"state": state, "start": int(begin), "end": None if running else int(end)}
-    summary = _conclude(head | {"run_s": round(end - begin, 3)}, folds, present, own)
+    summary = _conclude(head | {"run_s": round(end - begin, 3)}, all_totals, present, own)
     summary["notes"][:0] = notes
     return summary

@@ -81,12 +81,12 @@ def _decode(content: bytes, uid: int, is_open: bool) -> Window:
 
 
 def as_stored(window: Window) -> Window:
-    """As a reader will find it: the file keeps fewer decimals than the clock has."""
+    """The window as it will be read back: the file keeps fewer decimals than the clock has."""
     return _decode(_encode(window), window.uid, not window.stop)
 
 
 def _digest(job_id: str) -> str:
-    """Only narrows the search: the id inside the file decides."""
+    """Part of a file's name, to narrow a search. Digests can collide, so readers check the id inside the file."""
     return f"{zlib.crc32(job_id.encode()):08x}"
 
 
@@ -153,7 +153,7 @@ class Marks:
         """Without an id, all of this user's, damaged ones too. Returns how many windows there were."""
         found = self._read(uid, job_id)
         names = list(found) if job_id else [name for name in self._names(uid, None) if self._is_owned(name, uid)]
-        # The open file first: left alone, it would reopen a stopped window.
+        # The open file goes first: if only it were left, a stopped window would look open again.
         self._unlink(sorted(names, reverse=True))
         return len({window.id for window in found.values()})
 

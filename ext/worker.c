@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* Waking a sleeping core can cost as much as a whole snapshot, so both sides look a little before sleeping. */
+/* Waking a sleeping core can cost as much as a whole snapshot, so both sides spin briefly before sleeping. */
 #define CALLER_SPIN_S 1e-3
 #define WORKER_SPIN_S 100e-6
 

@@ -17,7 +17,7 @@
 
 #define SCRIPT_NAME "/gpuwho-python"
 
-/* Only a guess at what will be worth it: Python parses the arguments in any case. */
+/* Only a guess at whether an early survey will be used: Python parses the arguments in any case. */
 static bool is_plain_snapshot(char **arguments)
 {
     static const char *const flags[] = {"--json", "--no-color", "--no-ignore", "-g", "--gpu", NULL};

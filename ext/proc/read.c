@@ -31,7 +31,7 @@ bool read_stat(const char *root, unsigned int pid, struct proc_stat *stat)
 
 bool read_process(const char *root, struct process *process)
 {
-    /* The start time first: if the pid changes hands after it, the next snapshot sees a new process. */
+    /* The start time first: if the pid is reused after it, the next snapshot sees a new process. */
     if (!read_stat(root, process->pid, &process->stat))
         return false;
     char text[HEAD_SIZE];

@@ -15,14 +15,14 @@ _SHORTEST_LOOK_S = 0.2
 
 
 class Wish:
-    """What is waited for."""
+    """The condition that `wait` waits for."""
 
     def __init__(self, indices: list[int] | None, any_one: bool, mem_free_bytes: int | None) -> None:
         self.indices, self.any_one, self.mem_free_bytes = indices, any_one, mem_free_bytes
         self._devices: list[Device] = []
 
     def look(self, snapshotter: Snapshotter, timeout_s: float) -> list[Gpu]:
-        """The selected GPUs. The indices count only at the first look: they shift when a card drops off the list."""
+        """The selected GPUs. Indices become devices at the first look, as they shift when a card drops off the list."""
         if not self._devices:
             gpus = snapshotter.snapshot(self.indices, timeout_s).gpus
             self._devices = [gpu.device for gpu in gpus] if self.indices else []

@@ -17,7 +17,7 @@ class DeviceLanes:
         self.device, self.id, self.lanes = device, device.key, lanes
         self.capacity_bytes, self.free_bytes = capacity_bytes, free_bytes
         self.trouble: str | None = None
-        """Why it is unknown."""
+        """Why its state is unknown."""
         self.outsider: str | None = None
         """A process on it that belongs to no job of the queue."""
         self.used_by: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Folding ticks into the rows of the gauge files. No clock, no files.
+"""Summing ticks into the rows of the gauge files. No clock, no files.
 
 A row ends with its minute, when the card's processes or errors change, and when someone marks a job. So a
 process or a job window is a whole number of rows, however short it is.
@@ -29,7 +29,7 @@ class Sample(NamedTuple):
     mem_bytes: dict[str, int | None]
     """By stay."""
     counters: list[Reading] | None
-    """They are slow to read, so only a sample that begins a row has them."""
+    """Counters are slow to read, so only a sample that begins a row has them."""
 
 
 def _rounded(number: float) -> float:

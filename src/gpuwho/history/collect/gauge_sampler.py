@@ -23,7 +23,7 @@ class GaugeSampler:
         self._errors: dict[str, list[Reading]] = {}
 
     def tick(self, seen: Observation, stays: list[OpenStay], timeout_s: float, parting: bool) -> list[Line]:
-        """Returns the lines that it completes. A `parting` tick reads the counters, to end the rows before it."""
+        """The lines that this tick completes. The last, `parting` tick reads the counters to close its rows."""
         clock = Clock(seen.now, seen.booted, seen.boot, backend().driver_stamp())
         monitor, listener = self._monitor, self._listener
         views = [(listing.device, listing.trouble) for listing in seen.listings]
@@ -40,7 +40,7 @@ class GaugeSampler:
 
         def sample(device: Device) -> Sample:
             key = device.key
-            # An error must be on record before the card is lost or reset, which often follows.
+            # Error counts are read at every tick, because an error is often followed by the card's loss or reset.
             before, self._errors[key] = self._errors.get(key), monitor.read_errors(device)
             is_due = before != self._errors[key] or self.recorder.begins_row(clock, key, set(sizes[key]), marked_at)
             counters = monitor.read_counters(device) if is_due else None

@@ -65,7 +65,7 @@ class Run:
         self._waiter: Waiter | None = None
         self._stop_reason: str | None = None
         self.fatal_signal = 0
-        """The one that ended the command, or the wait."""
+        """The signal that ended the command, or the wait."""
 
     def execute(
         self,

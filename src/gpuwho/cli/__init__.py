@@ -8,7 +8,7 @@ from gpuwho.cli.commands import load
 from gpuwho.cli.options import GlobalOptions
 
 # The driver takes as long to start as Python does, so these commands start it in the background first.
-_STARTS_DRIVER_EARLY = ("snapshot", "wait", "run", "status")
+_STARTS_DRIVER_EARLY = (["wait"], ["run"], ["status"], ["job", "start"], ["job", "stop"])
 
 
 def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
@@ -45,10 +45,6 @@ def parse(arguments: list[str]) -> GlobalOptions:
 
 
 def dispatch(options: GlobalOptions) -> int:
-    if options.command in _STARTS_DRIVER_EARLY:
-        from gpuwho.devices import ask_ahead
-
-        ask_ahead()
     return load(options.command).main(options) or 0
 
 
@@ -83,6 +79,10 @@ def main() -> None:
     # The commands that take the shortcut are too brief to need the garbage collector.
     gc.disable()
     try:
+        if sys.argv[1:2] in _STARTS_DRIVER_EARLY or sys.argv[1:3] in _STARTS_DRIVER_EARLY:
+            from gpuwho.devices import ask_ahead
+
+            ask_ahead()
         exit_code = dispatch(parse(sys.argv[1:]))
     except (Exception, KeyboardInterrupt) as error:
         exit_code = _explain(error)

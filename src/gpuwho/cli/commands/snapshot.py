@@ -8,6 +8,7 @@ The exit code is 0 when done, 1 on any error, and 2 when wait timed out; run pas
 
 from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag
 from gpuwho.cli.terminal import Style, write
+from gpuwho.devices import ask_ahead
 
 
 class Options(GlobalOptions):
@@ -23,6 +24,7 @@ class Options(GlobalOptions):
 
 
 def main(options: Options) -> None:
+    ask_ahead()
     snapshotter = options.snapshotter()
     # Imported before the snapshot, while the driver is still starting.
     if options.json:

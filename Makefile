@@ -99,7 +99,7 @@ $(STAGED): $(SOURCES)
 	$(PYTHON) -m venv $(STAGE)/tools
 	GPUWHO_BUILD_DIR=$(STAGE)/objects $(STAGE)/tools/bin/pip -q --disable-pip-version-check \
 	    install --no-compile --target $(STAGE)/$(SITE) '.[web,db]'
-	$(STAGE)/tools/bin/pip -q --disable-pip-version-check install 'shtab>=1.9'
+	$(STAGE)/tools/bin/pip -q --disable-pip-version-check install 'shtab>=1.9' msgspec
 	for pair in $(COMPLETIONS); do \
 	    mkdir -p $$(dirname $(STAGE)/share/$${pair#*:}) && $(STAGE)/tools/bin/python -B src/completions.py \
 	        $${pair%%:*} >$(STAGE)/share/$${pair#*:} || exit 1; \

@@ -121,6 +121,78 @@ def test_a_push_after_a_restore_keeps_every_minute_that_either_side_has(server, 
     assert sorted(figures(bill(server, database_url))) == [("alice", 1, 10), ("bo", 1, 10), ("cy", 1, 10)]
 
 
+def test_a_restored_folder_adds_nothing_to_time_that_the_database_observed(server, database_url):
+    machine, backup = Machine(server.state_dir, NOON), server.folder / "backup"
+    Lab(machine.state_dir)
+    for _ in range(3):
+        machine.tick(card(use(1), records=[]))
+    shutil.copytree(machine.state_dir, backup)
+    records = [AccountingRecord(2, machine.now + 50, machine.now + 360, 50, 1)]
+    for _ in range(6):
+        machine.tick(card(use(2, "bo"), records=[]))
+    for _ in range(3):
+        machine.tick(card(use(1), records=records))
+    push(server, database_url, machine.state_dir)
+    before = figures(bill(server, database_url))
+    machine.state_dir = str(backup)
+    machine.tick(card(use(1), records=records), after_s=0.001)
+    push(server, database_url, backup)
+    assert "unknown" in dict(figures(bill(server, backup), "user", "hours"))
+    assert figures(bill(server, database_url)) == before
+
+
+def test_a_source_that_knows_the_owner_prevails_over_a_fresher_one_that_lost_its_events(server, database_url):
+    lab = Lab(server.state_dir).run(HOUR, [use(1)]).run(60)
+    push(server, database_url, lab.path)
+    shutil.copytree(lab.path, server.folder / "copy")
+    lab.run(60)
+    next(lab.path.glob("events-*")).unlink()
+    for other in (database_url, server.folder / "copy"):
+        assert figures(bill(server, lab.path, other)) == [("alice", 1, 10)]
+
+
+def test_a_database_pushed_without_a_checkpoint_still_fills_holes(server, database_url):
+    lab = Lab(server.state_dir).run(HOUR, [use(1)]).run(60)
+    (lab.path / "state.json").unlink()
+    push(server, database_url, lab.path)
+    (usage,) = lab.path.glob("usage-*")
+    lines = usage.read_bytes().splitlines(keepends=True)
+    usage.write_bytes(b"".join(lines[:10] + lines[40:]))
+    push(server, database_url, lab.path)
+    for names in ([database_url], [lab.path, database_url]):
+        found = bill(server, *names)
+        assert (figures(found), "missing" in str(found["gaps"])) == ([("alice", 1, 10)], False)
+
+
+def test_pruning_the_log_of_0_1_2_leaves_it_the_same_server(server, database_url):
+    logs.append(server.state_dir, *logs.job(T0 - 60 * DAY, 1), *logs.job(T0, 1, pid=2))
+    push(server, database_url, server.state_dir)
+    server.output("prune", "--keep", 1, "--yes")
+    push(server, database_url, server.state_dir)
+    assert figures(bill(server, database_url), "hours") == [(2,)]
+
+
+def test_a_push_after_pruning_everything_in_mid_job_adds_only_what_is_new(server, database_url):
+    lab = Lab(server.state_dir, now=NOON + 20).run(1800, [use(1)])
+    push(server, database_url, lab.path)
+    server.output("prune", "--all", "--yes")
+    push(server, database_url, lab.run(1800, [use(1)]).path)
+    assert figures(bill(server, database_url)) == [("alice", 1, 10)]
+
+
+def test_all_includes_what_a_clock_that_went_back_left_in_the_future(server, database_url):
+    lab = Lab(server.state_dir, now=time.time() // 60 * 60 + 30 * DAY - 2 * HOUR).run(HOUR, [use(1)])
+    push(server, database_url, lab.path)
+    lab.step_clock(-30 * DAY)
+    for uses in ([use(1)], [use(1)], []):
+        push(server, database_url, lab.run(1800, uses).path)
+    assert [server.rows("--all")["alice"][key] for key in ("gpu_hours", "card_hours", "gib_hours")] == [2, 2, 20]
+    for name in (lab.path, database_url):
+        found = bill(server, name, window=["--all"])
+        assert (figures(found), "pruned" in str(found["gaps"])) == ([("alice", 2, 20)], False)
+        assert found["to"] <= time.time() + 60
+
+
 @pytest.mark.parametrize("who_ends_it", ["we", "0.1.2", "nobody"])
 def test_a_tick_of_0_1_2_between_two_of_ours_leaves_one_job(tmp_path, who_ends_it):
     machine = Machine(tmp_path)

@@ -28,14 +28,13 @@ from gpuwho.history.query.totals import Query, Totals
 from gpuwho.history.store.lines import collection_paused
 from gpuwho.history.store.months import list_files, month_start
 from gpuwho.history.store.records import Gap
-from gpuwho.history.times import LATEST
+from gpuwho.history.times import LAST_DAY, LATEST
 
 _BY_CARD_AND_OWNER = Query(attrgetter("device", "owner"), by_access=True)
 # A transaction has up to a day. An accounting record, too, dates a stay from up to a day before the tick that wrote it.
 _DAY_S = 86400
 # Their minutes are held in memory together. Fewer would mean reading the month's file more often.
 _DAYS_A_READING = 11
-_END = LATEST // _DAY_S * _DAY_S
 
 
 class _Push:
@@ -43,9 +42,11 @@ class _Push:
         self._database, self._folder = database, folder
         self._ids = Ids(database, folder.server)
         self._stored = stored = DatabaseSource(database, self._ids.server_id, {}, now)
+        self._observed_until = folder.observed_until or folder.last_minute_end()
         # An older copy of the folder only adds what is missing, unless the server's clock was ahead at the last push.
-        self._is_current = not (folder.observed_until or 0) < (stored.observed_until or 0) <= now + 60
+        self._is_current = not (self._observed_until or 0) < (stored.observed_until or 0) <= now + 60
         self._timeline = Timeline()
+        self._stored_observed: list[spans.Span] = []
         self.row_count = 0
 
     def run(self) -> None:
@@ -64,31 +65,31 @@ class _Push:
         # What precedes the first file was pruned. If the database reaches back so far, it has a better account of it.
         starts[0] *= not stored.is_incomplete and (stored.begins or LATEST) < starts[0]
         changed_from = self._changed_from(sizes, open_stays)
-        stretches = [(since, until) for since, until in pairwise([*starts, _END]) if until > changed_from]
-        stored_observed = stored.observed(stretches[0][0], _END)
+        stretches = [(since, until) for since, until in pairwise([*starts, LAST_DAY]) if until > changed_from]
+        self._stored_observed = stored.observed(stretches[0][0], LAST_DAY)
         for since, until in stretches:
             self._push_stretch(since, until)
         with database.transaction():
-            self._replace_gaps(stretches[0][0], stored_observed)
+            self._replace_gaps(stretches[0][0])
             if self._is_current:
                 marks = [(server_id, month, size) for month, size in sizes.items()]
                 database.ask("DELETE FROM push_progress WHERE server_id = %s", server_id)
                 database.ask_for_each("INSERT INTO push_progress VALUES (%s, %s, 0, 0, %s, 0, NULL)", marks)
                 database.ask(
                     "UPDATE servers SET observed_until = %s, open_stays = %s WHERE server_id = %s",
-                    *(folder.observed_until, orjson.dumps(open_stays).decode(), server_id),
+                    *(self._observed_until, orjson.dumps(open_stays).decode(), server_id),
                 )
 
     def _changed_from(self, sizes: dict[str, int], open_stays: Line) -> float:
         """The earliest time of which the folder may say something new."""
-        # The marks of 0.2.0 have a first minute. It left out the time that stays spent in gaps, so they do not count.
+        # The first release's marks have a first minute. It left out the time that stays spent in gaps, so they do not count.
         marks = "SELECT month, size_bytes FROM push_progress WHERE server_id = %s AND first_minute = 0"
         sent_sizes = {row[0]: row[1] for row in self._database.ask(marks, self._ids.server_id)}
         moments = [month_start(month) for month, size in sizes.items() if sent_sizes.get(month) != size]
         # A running stay's owner can be found late, and its minutes then move to that user.
         sent = orjson.loads(self._stored.open_stays or "{}")
         moments += [entry[0] for stay_id, entry in sent.items() if entry != open_stays.get(stay_id)]
-        return min([(self._stored.observed_until or 0) - _DAY_S, self._folder.observed_until or 0, *moments])
+        return min([(self._stored.observed_until or 0) - _DAY_S, self._observed_until or 0, *moments])
 
     def _push_stretch(self, since: int, until: int) -> None:
         folder, stays = self._folder, list[Stay]()
@@ -99,7 +100,12 @@ class _Push:
             else:
                 stays += [stay for stay in record if stay.presence or (stay.begin < until and stay.seen > since)]
         metered_from = min(folder.metered_from, (self._stored.first_minute or LATEST) + 60)
-        whole, by_minute = unmetered.split(stays, since, until, int(metered_from))
+        # Where the folder was pruned or has a gap, and the database has minutes, the database knows better.
+        gaps = [(gap.since, gap.until) for gap in folder.gaps(since, until, self._timeline) if gap.gpu is None]
+        outside_gaps, pruned_until = spans.without((since, until), spans.merged(gaps)), self._pruned_until()
+        known = [part for span in self._only_stored() for part in spans.without(span, outside_gaps)]
+        known = [(begin, end) for begin, end in known if end - begin > 60 and self._stored.has_usage(begin, end)]
+        whole, by_minute = unmetered.split(stays, max(since, pruned_until), until, int(metered_from), known)
         hourly.add(by_minute)
         hourly.finish()
 
@@ -108,9 +114,19 @@ class _Push:
             unfinished = "REPLACE INTO push_progress VALUES (%s, %s, 0, 0, 0, 0, NULL)"
             self._database.ask(unfinished, self._ids.server_id, UNFINISHED)
         replaced = stays if self._is_current else []
-        self.row_count += unmetered.send(self._database, self._ids, whole, replaced, since, until)
+        self.row_count += unmetered.send(self._database, self._ids, whole, replaced, max(since, pruned_until), until)
         for first in range(0, len(days), _DAYS_A_READING):
             self._send_days(days[first : first + _DAYS_A_READING], by_minute)
+
+    def _pruned_until(self) -> int:
+        """The start of the folder's first minute, if the database has earlier ones."""
+        first = min([self._folder.metered_from, *(begin for begin, _ in self._timeline.observed())])
+        is_pruned = (self._stored.first_minute or LATEST) + 60 < first
+        return int(min(first, self._stored.observed_until or 0)) if is_pruned else 0
+
+    def _only_stored(self) -> list[spans.Span]:
+        observed = spans.merged(self._timeline.observed())
+        return [part for span in self._stored_observed for part in spans.without(span, observed)]
 
     def _differing_hours(self, hourly: Totals, since: int, until: int) -> list[tuple[int, int]]:
         """For each day that has any, from the first to the last of them."""
@@ -124,7 +140,10 @@ class _Push:
         ):
             theirs[hour][(gpu_id, user_id), access] = amount
         days: dict[int, tuple[int, int]] = {}
-        for hour in sorted(hour for hour in ours if ours[hour] != theirs[hour]):
+        # With a steady job, different minutes can have the same sums.
+        new = [part for span in self._timeline.observed() for part in spans.without(span, self._stored_observed)]
+        new_s = spans.length_before(new)
+        for hour in sorted(h for h in ours if ours[h] != theirs[h] or new_s(h + 3600) - new_s(h) > 1):
             days[hour // _DAY_S] = days.get(hour // _DAY_S, (hour, 0))[0], hour + 3600
         return list(days.values())
 
@@ -148,21 +167,21 @@ class _Push:
         unknown = self._ids.unknown_gpu_id
         return not rows.has_more(theirs, ours, unknown) if self._is_current else rows.has_more(ours, theirs, unknown)
 
-    def _replace_gaps(self, since: int, stored_observed: list[spans.Span]) -> None:
+    def _replace_gaps(self, since: int) -> None:
         """A gap is left only where neither side observed the time."""
         folder, stored = self._folder, self._stored
-        ours, theirs = folder.gaps(since, _END, self._timeline), stored.gaps(since, _END)
+        ours, theirs = folder.gaps(since, LAST_DAY, self._timeline), stored.gaps(since, LAST_DAY)
+        observed = self._timeline.observed()
         # Those that had not ended are known only from the fresher side.
         if self._is_current:
             theirs = [gap for gap in theirs if gap.until <= (stored.observed_until or 0) + 1e-3]
-            if stored.observed_until and (folder.begins or 0) > stored.observed_until + 60:
-                theirs.append(Gap(stored.observed_until, folder.begins or 0, "it was pruned before it was pushed"))
+            begins = min([folder.begins or 0, *(begin for begin, _ in observed)])
+            if stored.observed_until and begins > stored.observed_until + 60:
+                theirs.append(Gap(stored.observed_until, begins, "it was pruned before it was pushed"))
         else:
-            ours = [gap for gap in ours if gap.until <= (folder.observed_until or 0)]
-        observed = spans.merged(self._timeline.observed())
-        only_stored = [part for span in stored_observed for part in spans.without(span, observed)]
+            ours = [gap for gap in ours if gap.until <= (self._observed_until or 0)]
         gaps = outside(theirs, [*observed, *((gap.since, gap.until) for gap in ours if gap.gpu is None)])
-        gaps += outside(ours, only_stored)
+        gaps += outside(ours, self._only_stored())
 
         def exact(moment: float) -> str:
             seconds, milliseconds = divmod(round(moment * 1000), 1000)

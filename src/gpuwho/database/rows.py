@@ -12,6 +12,7 @@ from gpuwho.database.schema import utc
 from gpuwho.database.sums import MIXED, MOMENT, SPLIT_KEYS, roll_up, within
 from gpuwho.history.query.amounts import Amount
 from gpuwho.history.query.totals import Totals
+from gpuwho.units import MIB
 
 _ROWS_A_STATEMENT = 2000
 
@@ -59,8 +60,8 @@ def read_rows(database: Database, server_id: int, since: int, until: int) -> dic
 def has_more(one: MinuteRows, other: MinuteRows, unknown_gpu_id: int | None) -> bool:
     """Whether one version of a minute is fuller than another. Who owns the use has no say, since that can change."""
     sizes = [sum(row.amount.byte_minutes for row in rows.values()) for rows in (one, other)]
-    # Means are rounded to four figures, so a minute that has grown by a moment can seem to have shrunk.
-    if abs(sizes[0] - sizes[1]) > sizes[0] / 1000:
+    # Means are rounded to a MiB at most, so a minute that has grown by a moment can seem to have shrunk.
+    if abs(sizes[0] - sizes[1]) > min(sizes[0] / 1000, len(one) * MIB):
         return sizes[0] > sizes[1]
 
     def rank(rows: MinuteRows) -> tuple[bool, int]:

@@ -41,6 +41,8 @@ def _split(stretches: Stretches, step_s: int) -> tuple[Stretches, Stretches]:
 class DatabaseSource:
     """One server's history. It answers only a bill's query: by owner, card model and access path."""
 
+    ownerless: Sequence[Span] = ()
+
     def __init__(self, database: Database, server_id: int, users: dict[int, str], now: float) -> None:
         self._database, self._id, self._users, self._now = database, server_id, users, now
         own = f"WHERE server_id = {server_id}"
@@ -67,7 +69,7 @@ class DatabaseSource:
     def gaps(self, since: float, until: float) -> list[Gap]:
         moments = ", ".join(f"{epoch(end)} + MICROSECOND({end}) / 1e6" for end in ("since", "until"))
         where = f"server_id = {self._id} AND since < '{utc(until)}' AND until > '{utc(since)}'"
-        found = self._database.ask(f"SELECT {moments}, reason, gpu_index FROM gaps WHERE {where} ORDER BY until")
+        found = self._database.ask(f"SELECT {moments}, reason, gpu_index FROM gaps WHERE {where} ORDER BY 2, 1")
         return [Gap(begin, end, reason, None if gpu < 0 else gpu) for begin, end, reason, gpu in found]
 
     def observed(self, since: float, until: float) -> list[Span]:
@@ -75,7 +77,12 @@ class DatabaseSource:
         if not (self.first_minute and self.observed_until):
             return []
         gaps = spans.merged((gap.since, gap.until) for gap in self.gaps(since, until) if gap.gpu is None)
-        return spans.without((max(self.first_minute + 60, since), self.observed_until), gaps)
+        return spans.without((max(self.first_minute, since), self.observed_until), gaps)
+
+    def has_usage(self, since: float, until: float) -> bool:
+        """Whether a minute that lies wholly within this time has memory records."""
+        where = within(self._id, [(int(since) + 1, int(until) - 59)])
+        return bool(self._database.ask(f"SELECT 1 FROM gpu_user_history WHERE {where} AND metered_seconds LIMIT 1"))
 
     def _sums(self, edges: list[int]) -> Iterator[Sum]:
         # Cards of one model are summed together, under the id of the first.

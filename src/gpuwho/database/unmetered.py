@@ -9,6 +9,7 @@ from gpuwho.database.connection import Database
 from gpuwho.database.ids import Ids
 from gpuwho.database.schema import epoch, utc
 from gpuwho.devices import Device
+from gpuwho.history.query.spans import Span, merged, without
 from gpuwho.history.query.stays import UNOBSERVED, Presence, Stay
 from gpuwho.history.query.totals import access_path
 from gpuwho.history.store.records import UNSEEN, Event
@@ -17,27 +18,33 @@ from gpuwho.history.store.records import UNSEEN, Event
 _Part = tuple[Stay, Presence, bool]
 
 
-def _parts(stay: Stay, since_ms: int, until_ms: int, metered_from_ms: int) -> Iterator[_Part]:
+def _parts(stay: Stay, since_ms: int, until_ms: int, metered_from_ms: int, known: list[Span]) -> Iterator[_Part]:
     had_no_usage = stay.who.evidence == UNSEEN or not (stay.id or stay.presence)
-    for whole_begin, whole_end, clock, kind in stay.presence or [
-        (stay.begin * 1000, stay.seen * 1000, None, UNOBSERVED)
-    ]:
-        begin, end = max(whole_begin, since_ms), min(whole_end, until_ms)
-        middle = begin if kind != UNOBSERVED else end if had_no_usage else min(max(metered_from_ms, begin), end)
-        if begin < middle:
-            yield stay, (begin, middle, clock, kind), begin % 1000 == middle % 1000 == 0
-        if middle < end:
-            yield stay, (middle, end, clock, kind), False
+    for first, last, clock, kind in stay.presence or [(stay.begin * 1000, stay.seen * 1000, None, UNOBSERVED)]:
+        if kind != UNOBSERVED:
+            yield stay, (first, last, clock, kind), False
+            continue
+        for span in without((max(first, since_ms), min(last, until_ms)), known):
+            begin, end = map(round, span)
+            middle = end if had_no_usage else min(max(metered_from_ms, begin), end)
+            if begin < middle:
+                yield stay, (begin, middle, clock, kind), begin % 1000 == middle % 1000 == 0
+            if middle < end:
+                yield stay, (middle, end, clock, kind), False
 
 
-def split(stays: list[Stay], since: int, until: int, metered_from: int) -> tuple[list[Stay], list[Stay]]:
+def split(
+    stays: list[Stay], since: int, until: int, metered_from: int, known: list[Span]
+) -> tuple[list[Stay], list[Stay]]:
     """What goes into this table, and what goes into minutes, as stays with one span of presence each.
 
-    A reader adds the two tables up. So whatever overlaps a user's minutes on a card has to go into those.
+    A reader adds the two tables up. So whatever overlaps a user's minutes on a card has to go into those. Unobserved
+    time is left out before `since`, and where the database has `known` minutes.
     """
     cards: dict[object, list[_Part]] = defaultdict(list)
+    known_ms = merged((begin * 1000, end * 1000) for begin, end in known)
     for stay in stays:
-        cards[stay.owner, stay.device] += _parts(stay, since * 1000, until * 1000, metered_from * 1000)
+        cards[stay.owner, stay.device] += _parts(stay, since * 1000, until * 1000, metered_from * 1000, known_ms)
     clusters: list[list[_Part]] = []
     for parts in cards.values():
         reached_ms = 0

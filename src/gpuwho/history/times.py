@@ -8,6 +8,7 @@ from gpuwho.errors import InputError
 from gpuwho.units import parse_seconds
 
 LATEST = 253_402_200_000  # the last day of the year 9999 has begun, but ended nowhere
+LAST_DAY = LATEST // 86400 * 86400
 
 _DATE = re.compile(
     r"(\d{4})-(\d\d?)-(\d\d?)(?:[ Tt](\d\d?):(\d\d?)(?::(\d\d?))?)?"

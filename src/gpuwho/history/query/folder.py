@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
+from operator import attrgetter
 
 from gpuwho.devices import Device
 from gpuwho.history import Warn
@@ -66,6 +67,7 @@ class _Lookahead:
 
 class Folder:
     is_incomplete = False
+    ownerless: Sequence[Span] = ()
 
     def __init__(self, state_dir: str, now: float, warn: Warn, progress: Callable[[float], None] = quietly) -> None:
         """`progress` is told the share of the files that has been read."""
@@ -189,13 +191,19 @@ class Folder:
         for month in earlier + later:
             deque(timeline.follow(self.usage.read(month)) if holes() else (), 0)
         found = [*timeline.gaps.values(), *(Gap(begin, end, _MISSING) for begin, end in holes())]
-        return sorted((gap for gap in found if gap.until > since and gap.since < until), key=lambda gap: gap.until)
+        return sorted(
+            (gap for gap in found if gap.until > since and gap.since < until), key=attrgetter("until", "since")
+        )
 
     def observed(self, since: float, until: float) -> list[Span]:
         timeline = Timeline()
-        for month in self._months(since, until):
-            deque(timeline.follow(self.usage.read(month)), 0)
+        runs = (record for record in self.records(since, until, timeline) if isinstance(record, Run))
+        self.ownerless = [(run.begin, run.end) for run in runs if any(s and s.who is _NOBODY for s in run.stays)]
         return timeline.observed()
+
+    def last_minute_end(self) -> float | None:
+        lines = (line for month in self.usage.months[-1:] for line in self.usage.read(month))
+        return max((line.t + line.end_s for line in lines if isinstance(line, Minute)), default=None)
 
     def read(self, query: Query, edges: Sequence[float]) -> Use:
         totals, timeline = Totals(query, [round(edge * 1000) for edge in edges]), Timeline()

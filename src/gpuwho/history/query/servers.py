@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -22,6 +23,8 @@ class Source(Protocol):
     observed_until: float | None
     is_incomplete: bool
     """A push to it was stopped half-way."""
+    ownerless: Sequence[Span]
+    """Of what `observed` last gave, the minutes with usage whose stay is missing from the event log."""
 
     @property
     def begins(self) -> float | None:
@@ -41,16 +44,17 @@ class ServerHistory(NamedTuple):
 
     def _parts(self, since: float, until: float) -> list[tuple[float, float, Source]]:
         observed = [source.observed(since, until) for source in self.sources]
-        lengths = list(map(length_before, observed))
-        moments = [moment for spans in observed for span in spans for moment in span]
+        ownerless = [list(source.ownerless) for source in self.sources]
+        measures = list(zip(self.sources, map(length_before, observed), map(length_before, ownerless), strict=True))
+        moments = [moment for spans in observed + ownerless for span in spans for moment in span]
         moments += [source.begins or 0 for source in self.sources]
         minutes = {edge for moment in moments for edge in (moment // 60 * 60, -(-moment // 60) * 60)}
         parts: list[tuple[float, float, Source]] = []
         for begin, end in pairwise([since, *sorted(edge for edge in minutes if since < edge < until), until]):
-            # Where none observed more than the others: the freshest that reaches back so far, or else the oldest.
+            # Of equals: the freshest that reaches back so far, or else the oldest.
             ranks = [
-                (round(length(end) - length(begin), 1), -max(begin, float("inf") if s.begins is None else s.begins))
-                for s, length in zip(self.sources, lengths, strict=True)
+                (round(has(end) - has(begin), 1), round(lacks(begin) - lacks(end), 1), -max(begin, s.begins or inf))
+                for s, has, lacks in measures
             ]
             source = self.sources[ranks.index(max(ranks))]
             parts.append((parts.pop()[0] if parts and parts[-1][2] is source else begin, end, source))

@@ -10,6 +10,7 @@ from gpuwho.history.store.lines import encode_record, quietly
 from gpuwho.history.store.locks import WRITE_LOCK, Lock
 from gpuwho.history.store.months import CARRIED_NAME, EVENTS, MonthFile, list_prunable, month_of
 from gpuwho.history.store.records import Start
+from gpuwho.history.store.server_file import load_server, read_server, save_server
 
 
 def all_but_newest(present: list[MonthFile], keep: int, now: float) -> list[MonthFile]:
@@ -47,6 +48,10 @@ def delete_months(state_dir: str, months: set[str], everything: bool, warn: Warn
     lock = Lock(state_dir, WRITE_LOCK)
     lock.take(wait=True)
     try:
+        # Without this file the server is known by its first event, which is about to go.
+        if not read_server(state_dir, warn):
+            checkpoint = load_checkpoint_if_sound(state_dir, quietly)
+            save_server(state_dir, load_server(state_dir, checkpoint.server_id if checkpoint else None, quietly))
         path = f"{state_dir}/{CARRIED_NAME}"
         if carried:
             files.replace(path, b"".join(map(encode_record, carried)), durable=True)

@@ -13,6 +13,7 @@ from gpuwho.history.query import periods
 from gpuwho.history.query.dimensions import DIMENSIONS
 from gpuwho.history.query.report import build_report
 from gpuwho.history.store.months import log_size, oversize_warning
+from gpuwho.history.times import LAST_DAY
 from gpuwho.jsonline import encode
 
 
@@ -45,6 +46,11 @@ def _write_csv(text: str, notes: list[str]) -> None:
         warn(note)
 
 
+def _read_until(options: Options, until: float) -> float:
+    """A clock that was stepped back leaves history after now, which `--all` includes."""
+    return LAST_DAY if options.reach == "all" and options.until is None and options.month is None else until
+
+
 def _print_bill(options: Options, since: float, until: float, now: float) -> None:
     from gpuwho.billing.bill import Accounts, whole_minutes
     from gpuwho.billing.rates import Prices
@@ -53,9 +59,10 @@ def _print_bill(options: Options, since: float, until: float, now: float) -> Non
 
     if "by" in vars(options):
         raise InputError("a bill has a row for each user, server and access path, and takes no --by")
-    edges, prices = whole_minutes(since, until, now), Prices(load_settings(), options.rate)
+    edges, prices = whole_minutes(since, _read_until(options, until), now), Prices(load_settings(), options.rate)
     with sources.opened(options.sources, now, warn_once) as servers:
         bill = Accounts(servers, edges, prices, options.user or ()).bill(*edges)
+    bill = bill._replace(until=whole_minutes(since, until, now)[1])
     if options.csv:
         _write_csv(bill.to_csv(), bill.notes())
     else:
@@ -68,7 +75,10 @@ def _print_report(options: Options, since: float, until: float, now: float) -> N
     if any(map(sources.is_url, options.sources)):
         raise InputError("a database holds minutes of use, not jobs: add --bill")
     with closing(Progress()) as progress, sources.opened(options.sources, now, progress.warn, progress.show) as servers:
-        report = build_report(servers, since, until, now, options.by, frozenset(options.user or ()))
+        owners = frozenset(options.user or ())
+        report = build_report(servers, since, _read_until(options, until), now, options.by, owners)._replace(
+            until=until
+        )
     if options.csv:
         _write_csv(formats.as_csv(report), formats.notes(report))
     else:

@@ -238,6 +238,7 @@ def test_a_restored_backup_and_what_it_lacks_make_the_whole_history(new_world, s
     lab, backup, before = world.lab, world.folder / "backup", world.folder / "before"
     world.live(30)
     shutil.copytree(lab.path, backup)
+    backed_up_at = int(lab.now) // 60 * 60
     world.live(40, vanishing=False)
     world.settle()
     lab.path.rename(before)
@@ -255,6 +256,10 @@ def test_a_restored_backup_and_what_it_lacks_make_the_whole_history(new_world, s
     for names in ([world.url], [lab.path, before], [backup, before, lab.path], [lab.path, world.url]):
         bill = world.bill(names, *FOR_EVER)
         assert bill.totals()["gib_hours"] == near(gib_hours, 1e-4)
+        window = backed_up_at + 60, restored_at - 180
+        assert by_user(world.bill(names, *window).rows, "hours") == near(
+            by_user(world.bill([before], *window).rows, "hours"), 0.02
+        )
         assert max(gap.until - gap.since for gap in bill.gaps["atlas"] if gap.gpu is None) < 1500
     rows = world.report([lab.path, before], *FOR_EVER).rows
     assert sum(row["gib_hours"] or 0 for row in rows) == near(gib_hours, 1e-4)

@@ -82,7 +82,7 @@ class _Push:
 
     def _changed_from(self, sizes: dict[str, int], open_stays: Line) -> float:
         """The earliest time of which the folder may say something new."""
-        # The first release's marks have a first minute. It left out the time that stays spent in gaps, so they do not count.
+        # The first release left out the time in gaps, so its marks, which have a first minute, do not count.
         marks = "SELECT month, size_bytes FROM push_progress WHERE server_id = %s AND first_minute = 0"
         sent_sizes = {row[0]: row[1] for row in self._database.ask(marks, self._ids.server_id)}
         moments = [month_start(month) for month, size in sizes.items() if sent_sizes.get(month) != size]
@@ -100,11 +100,7 @@ class _Push:
             else:
                 stays += [stay for stay in record if stay.presence or (stay.begin < until and stay.seen > since)]
         metered_from = min(folder.metered_from, (self._stored.first_minute or LATEST) + 60)
-        # Where the folder was pruned or has a gap, and the database has minutes, the database knows better.
-        gaps = [(gap.since, gap.until) for gap in folder.gaps(since, until, self._timeline) if gap.gpu is None]
-        outside_gaps, pruned_until = spans.without((since, until), spans.merged(gaps)), self._pruned_until()
-        known = [part for span in self._only_stored() for part in spans.without(span, outside_gaps)]
-        known = [(begin, end) for begin, end in known if end - begin > 60 and self._stored.has_usage(begin, end)]
+        pruned_until, known = self._pruned_until(), self._better_known(since, until)
         whole, by_minute = unmetered.split(stays, max(since, pruned_until), until, int(metered_from), known)
         hourly.add(by_minute)
         hourly.finish()
@@ -123,6 +119,17 @@ class _Push:
         first = min([self._folder.metered_from, *(begin for begin, _ in self._timeline.observed())])
         is_pruned = (self._stored.first_minute or LATEST) + 60 < first
         return int(min(first, self._stored.observed_until or 0)) if is_pruned else 0
+
+    def _better_known(self, since: int, until: int) -> list[spans.Span]:
+        """Of the folder's gaps, what the database observed, as after a restore."""
+        only_stored, known = spans.merged(self._only_stored()), []
+        for gap in self._folder.gaps(since, until, self._timeline):
+            span = gap.since, gap.until
+            parts = spans.without(span, spans.without(span, only_stored)) if gap.gpu is None else []
+            # Time that a stepped clock skipped looks observed too, but has no usage.
+            if any(end - begin > 60 and self._stored.has_usage(begin, end) for begin, end in parts):
+                known.append((gap.since, parts[-1][1]))
+        return known
 
     def _only_stored(self) -> list[spans.Span]:
         observed = spans.merged(self._timeline.observed())

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, pairwise
 from math import inf
 from typing import NamedTuple, Protocol
 
@@ -37,6 +37,21 @@ class Source(Protocol):
         """`edges` bound the periods, and the first and last bound the window."""
 
 
+def _ranker(source: Source, observed: list[Span]) -> Callable[[float, float], tuple[float, ...]]:
+    """A function that tells how good this source is for some minutes."""
+    has, lacks_owner = length_before(observed), length_before(list(source.ownerless))
+    ends = sorted(end for _, end in observed)
+    begins = [begin for begin, _ in sorted(observed, key=lambda span: span[1])] + [inf]
+
+    def rank(begin: float, end: float) -> tuple[float, ...]:
+        # In a gap, the source that resumes first knows best which stays ran through it.
+        reaches_back_to, resumes = max(begin, source.begins or inf), max(begins[bisect_right(ends, begin)], end)
+        seconds = has(end) - has(begin), lacks_owner(begin) - lacks_owner(end)
+        return *(round(each, 1) for each in seconds), -reaches_back_to, -resumes
+
+    return rank
+
+
 class ServerHistory(NamedTuple):
     name: str
     sources: list[Source]
@@ -44,18 +59,13 @@ class ServerHistory(NamedTuple):
 
     def _parts(self, since: float, until: float) -> list[tuple[float, float, Source]]:
         observed = [source.observed(since, until) for source in self.sources]
-        ownerless = [list(source.ownerless) for source in self.sources]
-        measures = list(zip(self.sources, map(length_before, observed), map(length_before, ownerless), strict=True))
-        moments = [moment for spans in observed + ownerless for span in spans for moment in span]
-        moments += [source.begins or 0 for source in self.sources]
+        rankers = list(map(_ranker, self.sources, observed))
+        all_spans = chain(*observed, *(source.ownerless for source in self.sources))
+        moments = [*chain(*all_spans), *(source.begins or 0 for source in self.sources)]
         minutes = {edge for moment in moments for edge in (moment // 60 * 60, -(-moment // 60) * 60)}
         parts: list[tuple[float, float, Source]] = []
         for begin, end in pairwise([since, *sorted(edge for edge in minutes if since < edge < until), until]):
-            # Of equals: the freshest that reaches back so far, or else the oldest.
-            ranks = [
-                (round(has(end) - has(begin), 1), round(lacks(begin) - lacks(end), 1), -max(begin, s.begins or inf))
-                for s, has, lacks in measures
-            ]
+            ranks = [rank(begin, end) for rank in rankers]
             source = self.sources[ranks.index(max(ranks))]
             parts.append((parts.pop()[0] if parts and parts[-1][2] is source else begin, end, source))
         return parts

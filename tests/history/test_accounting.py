@@ -164,6 +164,14 @@ def test_a_database_pushed_without_a_checkpoint_still_fills_holes(server, databa
         assert (figures(found), "missing" in str(found["gaps"])) == ([("alice", 1, 10)], False)
 
 
+def test_cards_that_only_the_log_names_are_pushed_whole(server, mariadb, database_url):
+    lab = Lab(server.state_dir).run(HOUR, [use(1)]).run(60)
+    (lab.path / "server.json").unlink()
+    push(server, database_url, lab.path)
+    assert figures(bill(server, database_url)) == [("alice", 1, 10)]
+    assert mariadb.ask("SELECT DISTINCT access FROM gpu_user_history") == [("shell",)]
+
+
 def test_pruning_the_log_of_0_1_2_leaves_it_the_same_server(server, database_url):
     logs.append(server.state_dir, *logs.job(T0 - 60 * DAY, 1), *logs.job(T0, 1, pid=2))
     push(server, database_url, server.state_dir)

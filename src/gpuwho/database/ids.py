@@ -1,7 +1,7 @@
 """A server's rows in `servers`, `gpus` and `users`. Each is inserted once, and keeps its id."""
 
 from collections import Counter
-from typing import Any
+from functools import cache
 
 from gpuwho.database.connection import Database
 from gpuwho.devices import Device
@@ -15,6 +15,8 @@ class Ids:
         self.server_id = self._id("servers", {"identity": server.id}, hostname=server.hostname[:NAME_LIMIT])
         self._users: dict[str, int] = {}
         self._gpus: dict[Device, int] = {}
+        self.of_row = cache(lambda names: (self.gpu_id(names[0]), self.user_id(names[1])))
+        """The ids of a card and an owner."""
         unknown = database.ask("SELECT gpu_id FROM gpus WHERE server_id = %s AND gpu_index < 0", self.server_id)
         self.unknown_gpu_id: int | None = unknown[0][0] if unknown else None
         """That of usage whose stay is missing from the event log."""
@@ -40,10 +42,6 @@ class Ids:
             self._gpus[device] = self._id("gpus", key, gpu_index=device.index)
             self.unknown_gpu_id = self._gpus[device] if device.index < 0 else self.unknown_gpu_id
         return self._gpus[device]
-
-    def of_row(self, names: Any) -> tuple[int, int]:
-        """The ids of a card and an owner."""
-        return self.gpu_id(names[0]), self.user_id(names[1])
 
     def check_is_no_clone(self) -> None:
         """Two machines that share an identity would overwrite each other's minutes."""

@@ -1,10 +1,10 @@
 """The rows of `gpu_user_history`: one for each minute of a user on a card."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import orjson
-from msgspec.structs import astuple
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from gpuwho.database.connection import Database
 from gpuwho.database.ids import Ids
@@ -17,7 +17,7 @@ from gpuwho.units import MIB
 _ROWS_A_STATEMENT = 2000
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
     amount: Amount
     access: str
     split: dict[str, dict[str, int]] | None
@@ -29,20 +29,22 @@ MinuteRows = dict[tuple[int, int], Row]
 
 def rows_of(totals: Totals, since: int, ids: Ids) -> dict[int, MinuteRows]:
     """By minute, from totals by minute, card and owner."""
-    shares: dict[tuple[int, object], dict[str, Amount]] = defaultdict(dict)
-    for (period, names, access), amount in totals.amounts.items():
-        shares[period, names][str(access)] = amount
     minutes: dict[int, MinuteRows] = defaultdict(dict)
-    for (period, names), paths in shares.items():
-        if len(paths) == 1:
-            ((access, total),), split = paths.items(), None
-        else:
-            access, total = MIXED, Amount(peak_bytes=totals.joint_peaks[period, names])
-            split = {path: dict(zip(SPLIT_KEYS, astuple(share), strict=True)) for path, share in paths.items()}
-            for share in paths.values():
-                total.add(share)
-        minutes[since + 60 * period][ids.of_row(names)] = Row(total, access, split)
+    for (period, names, access), amount in totals.amounts.items():
+        rows, key = minutes[since + 60 * period], ids.of_row(names)
+        if not (row := rows.get(key)):
+            rows[key] = Row(amount, str(access), None)
+            continue
+        if not row.split:
+            row.split, row.access = {row.access: _as_share(row.amount)}, MIXED
+            row.amount = replace(row.amount, peak_bytes=max(row.amount.peak_bytes, totals.joint_peaks[period, names]))
+        row.split[str(access)] = _as_share(amount)
+        row.amount.add(amount)
     return minutes
+
+
+def _as_share(amount: Amount) -> dict[str, int]:
+    return dict(zip(SPLIT_KEYS, astuple(amount), strict=True))
 
 
 def read_rows(database: Database, server_id: int, since: int, until: int) -> dict[int, MinuteRows]:

@@ -76,6 +76,9 @@ class Folder:
         self.usage = UsageFiles(state_dir, checkpoint.minute_so_far() if checkpoint else None)
         self.server = load_server(state_dir, checkpoint.server_id if checkpoint else None, warn)
         self.observed_until = checkpoint.observed_until if checkpoint else None
+        # 0.1.2 named a card by its index alone, which is taken for the first card known to have had it.
+        devices = reversed(self.server.devices.values())
+        self._devices: dict[object, Device] = {key: device for device in devices for key in (device.id, device.index)}
         self._last_end = 0.0
         self._file_count = 0
 
@@ -105,7 +108,7 @@ class Folder:
 
     def records(self, since: float, until: float, timeline: Timeline) -> Iterator[Run | list[Stay]]:
         """The runs of minutes, and after its last run each stay, with its presence. Some lie outside the window."""
-        reader = StayReader(self.state_dir, since, self._now, self.checkpoint, self.server.devices.values())
+        reader = StayReader(self.state_dir, since, self._now, self.checkpoint, self._devices)
         months, self._file_count = self._months(since, until), sum(bool(file.month) for file in reader.files)
         files = [*reader.files, *(file for month in months for file in self.usage.files[month])]
         size_bytes, read_bytes, booted = sum(file.size() for file in files), 0, None

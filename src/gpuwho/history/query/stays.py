@@ -1,6 +1,6 @@
 """Every stay that may touch a window, from the event log and the checkpoint, reading no older months than it must."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct, structs
 
@@ -53,11 +53,10 @@ class Stay(Struct, gc=False):
 
 class StayReader:
     def __init__(
-        self, state_dir: str, since: float, now: float, checkpoint: Checkpoint | None, devices: Iterable[Device] = ()
+        self, state_dir: str, since: float, now: float, checkpoint: Checkpoint | None, devices: dict[object, Device]
     ) -> None:
-        self._since, self._now, self._checkpoint = since, now, checkpoint
-        # 0.1.2 named a card by its index alone, which is taken for the first card known to have had it.
-        self._devices = {key: device for device in reversed([*devices]) for key in (device.id, device.index)}
+        """`devices` is by id and by index. It gains those that only the log names, so that each card is one object."""
+        self._since, self._now, self._checkpoint, self._devices = since, now, checkpoint, devices
         # An older stay that touches the window has its end in these months or later, or else the checkpoint lists it.
         first, logs = month_of(since - 60) if checkpoint else "", list_logs(state_dir)
         self._older = [file for file in logs if file.month < first]

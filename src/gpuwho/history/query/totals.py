@@ -126,7 +126,8 @@ class Totals:
         edges = self._edges
         period, begin, end = max(bisect_right(edges, begin) - 1, 0), max(begin, edges[0]), min(end, edges[-1])
         while begin < end:
-            yield period, begin, (begin := min(end, edges[period + 1]))
+            edge = edges[period + 1]
+            yield period, begin, (begin := edge if edge < end else end)
             period += 1
 
     def _lengths(self, flat: Sequence[int], rank: int, count: int) -> Iterator[tuple[int, int]]:
@@ -135,6 +136,9 @@ class Totals:
             return
         for span in zip(flat[::2], flat[1::2], strict=True):
             for period, begin, end in self._cut(*span):
+                if count == 1:
+                    yield period, end - begin
+                    continue
                 # Odd milliseconds go by rank within each minute, so that minutes and months add up to the same.
                 head_ms = min(-begin % MINUTE_MS, end - begin)
                 yield period, (head_ms + rank) // count + (end - begin - head_ms + rank) // count
@@ -202,25 +206,32 @@ class Totals:
             if stay and (not owners or stay.owner in owners):
                 path = access_path(stay) if by_access else None
                 cards[dimensions(stay), stay.device].setdefault(path, []).append(place)
-        for period, minutes, from_ms, to_ms in parts:
-            for (row, _), paths in cards.items():
-                metered: list[int] = []
-                for path, places in paths.items():
-                    own = [
-                        place
-                        for place in places
-                        if self._add_usage(run, place, minutes, from_ms, to_ms, (period, row, path))
-                    ]
-                    if own and by_access:
-                        amount = self.amounts[period, row, path]
-                        amount.peak_bytes = max(amount.peak_bytes, _peak_bytes(run, own, minutes))
-                        metered += own
-                if metered and len(paths) > 1:
-                    self.joint_peaks[period, row] = max(
-                        self.joint_peaks[period, row], _peak_bytes(run, metered, minutes)
-                    )
+        for (row, _), paths in cards.items():
+            path, (place, *others) = next(iter(paths.items()))
+            means_mib, peaks_mib = run.mean_mib[place], run.peak_mib[place]
+            # The usual case is spelled out, because a push comes here for each row that it sends.
+            is_plain = by_access and len(paths) == 1 and not others and None not in (means_mib[0], peaks_mib[0])
+            for period, minutes, from_ms, to_ms in parts:
+                if is_plain and to_ms - from_ms == run.held_ms[place] == MINUTE_MS:
+                    amount = self.amounts[period, row, path]
+                    amount.byte_minutes += _byte_minutes(means_mib[minutes], MINUTE_MS)
+                    if (peak_bytes := int(max(peaks_mib[minutes]) * MIB)) > amount.peak_bytes:
+                        amount.peak_bytes = peak_bytes
+                else:
+                    self._add_card(run, (period, row), paths, minutes, from_ms, to_ms)
 
-    def _add_usage(self, run: Run, place: int, minutes: slice, from_ms: int, to_ms: int, key: Any) -> bool:
+    def _add_card(self, run: Run, key: Any, paths: dict[Any, list[int]], minutes: slice, *span_ms: int) -> None:
+        metered: list[int] = []
+        for path, places in paths.items():
+            own = [place for place in places if self._add_usage(run, place, (*key, path), minutes, *span_ms)]
+            if own and self._query.by_access:
+                amount = self.amounts[key[0], key[1], path]
+                amount.peak_bytes = max(amount.peak_bytes, _peak_bytes(run, own, minutes))
+                metered += own
+        if metered and len(paths) > 1:
+            self.joint_peaks[key] = max(self.joint_peaks[key], _peak_bytes(run, metered, minutes))
+
+    def _add_usage(self, run: Run, place: int, key: Any, minutes: slice, from_ms: int, to_ms: int) -> bool:
         """Whether the stay has memory records in that time."""
         first_ms, whole_ms, means_mib = run.first_ms[place], run.held_ms[place], run.mean_mib[place][minutes]
         if (held_ms := min(first_ms + whole_ms, to_ms) - max(first_ms, from_ms)) <= 0:

@@ -30,7 +30,7 @@ def read_stays(
 ) -> list[Stay]:
     """The wanted stays that ended after `since`. Reading stops once it has found all the `expected` ids."""
     found, missing = [], set(expected or ())
-    for _, stays in StayReader(state_dir, since, now, checkpoint).batches(warn):
+    for _, stays in StayReader(state_dir, since, now, checkpoint, {}).batches(warn):
         found += (wanted := [stay for stay in stays if stay.end >= since and is_wanted(stay)])
         missing.difference_update(stay.id for stay in wanted)
         if expected and not missing:

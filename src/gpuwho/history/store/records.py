@@ -18,6 +18,7 @@ WholeOffset = Annotated[int, Meta(ge=-LATEST, le=LATEST)]
 _Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 # Whole numbers stay whole, so that their sums are exact.
 _Seconds = Annotated[int, Meta(ge=0, le=61)] | Annotated[float, Meta(ge=0, le=61)]
+_Version = Annotated[float, Meta(ge=1, le=1)]
 _Mib = Annotated[int, Meta(ge=0, lt=10**9)] | Annotated[float, Meta(ge=0, lt=10**9)]
 
 
@@ -99,7 +100,7 @@ class Minute(Struct, tag_field="ev", tag="minute", omit_defaults=True, gc=False)
     boot: str | None = None
     booted: Offset | None = None
     """The boot time by the line's clock. It tells a minute from the same one lived again after the clock went back."""
-    v: Literal[1] = 1
+    v: _Version = 1
 
     def __post_init__(self) -> None:
         times, sizes = len(self.first_s), len(self.mean_mib)
@@ -118,7 +119,7 @@ class Gap(Struct, tag_field="ev", tag="gap", omit_defaults=True, gc=False):
     reason: str
     gpu: _Int64 | None = None
     uuid: str | None = None
-    v: Literal[1] = 1
+    v: _Version = 1
 
     def identity(self) -> object:
         return "gap", self.until, self.since, self.gpu, self.uuid

@@ -84,6 +84,7 @@ class Gpu(_Value):
     _json_keys = (
         *("index", "name", "uuid", "state", "reason", "util"),
         *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs", "leases"),
+        *("failing", "drained", "kept_for"),
     )
     __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available")
 
@@ -103,6 +104,12 @@ class Gpu(_Value):
     mig: bool
     procs: list[Process]
     leases: list[Lease]
+    failing: str | None
+    """Why the card is taken to be broken."""
+    drained: str | None
+    """Who has taken the card out of use, and why."""
+    kept_for: str | None
+    """The id of the waiting job that the queue is handing the card to, or gathering it for."""
     device: Device
     """Internal."""
     mem_available: int | None

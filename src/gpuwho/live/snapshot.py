@@ -88,6 +88,7 @@ class Snapshotter:
 
         gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in found.holders.items()]
         gpu.ignored, gpu.leases = [], []
+        gpu.failing = gpu.drained = gpu.kept_for = None
         if daemons or self.rules.any:
             listed, gpu.procs = gpu.procs, []
             for process in listed:

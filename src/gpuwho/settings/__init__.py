@@ -6,6 +6,7 @@ from gpuwho import places, textfile
 class Settings:
     driver_timeout_s: float = 10.0
     unattributed_limit_bytes: int = 256 << 20
+    check_health: bool = True
     stored_commands: str = "auto"
     home_parents: tuple[str, ...] = ("/home",)
     subuid_file: str = "/etc/subuid"
@@ -13,6 +14,9 @@ class Settings:
     queue_lanes: tuple[int, ...] = (1,)
     queue_aging_s: float = 600.0
     queue_grace_s: float = 10.0
+    queue_linger_s: float = 60.0
+    queue_indices: bool | None = None
+    """None: only for the launchers that need them."""
     queue_admin_group: str | None = None
     queue_budget_s: float = 0.0
     queue_stall_s: float = 0.0

@@ -43,6 +43,16 @@ _positive_size = partial(_positive, parse_size)
 _positive_seconds = partial(_positive, parse_seconds)
 
 
+def _seconds(value: object) -> float:
+    return parse_seconds(_as_text(value))
+
+
+def _boolean(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"expected true or false, without quotes, not {value!r}")
+    return value
+
+
 def _text(value: object) -> str:
     if not isinstance(value, str) or not value or "\0" in value:
         raise InputError(f"expected a string that is not empty, not {value!r}")
@@ -75,8 +85,8 @@ def _list_of(convert: Converter) -> Converter:
 
 def _lanes(value: object) -> tuple[int, ...]:
     counts: list[Any] = value if isinstance(value, list) else [value]
-    if not counts or not all(type(count) is int and 1 <= count <= 64 for count in counts):
-        raise InputError(f"expected a number from 1 to 64, or a list of them by GPU index, not {value!r}")
+    if not counts or not all(type(count) is int and 0 <= count <= 64 for count in counts):
+        raise InputError(f"expected a number from 0 to 64, or a list of them by GPU index, not {value!r}")
     return tuple(counts)
 
 
@@ -134,6 +144,7 @@ def _planned_server(value: object) -> dict[str, Any]:
 KEYS: dict[str, tuple[str, Converter]] = {
     "snapshot.driver_timeout": ("driver_timeout_s", _positive_seconds),
     "snapshot.unattributed_limit": ("unattributed_limit_bytes", _positive_size),
+    "snapshot.check_health": ("check_health", _boolean),
     "privacy.commands": ("stored_commands", _one_of("auto", "full", "program")),
     "owners.homes": ("home_parents", _list_of(_path)),
     "owners.subuid_file": ("subuid_file", _path),
@@ -141,6 +152,8 @@ KEYS: dict[str, tuple[str, Converter]] = {
     "queue.lanes": ("queue_lanes", _lanes),
     "queue.aging": ("queue_aging_s", _positive_seconds),
     "queue.grace": ("queue_grace_s", _positive_seconds),
+    "queue.linger": ("queue_linger_s", _seconds),
+    "queue.indices": ("queue_indices", _boolean),
     "queue.admin_group": ("queue_admin_group", _text),
     "queue.budget": ("queue_budget_s", _positive_seconds),
     "queue.stall": ("queue_stall_s", _positive_seconds),

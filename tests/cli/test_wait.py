@@ -139,7 +139,8 @@ def test_both_are_notified_and_stdout_stays_clean(server, receiver):
         FREE.encode(),
     )
     assert hook_headers["Content-Type"] == "application/json"
-    assert json.loads(hook_body) == {"event": "gpu_free", "host": HOST, "gpu": 0, "message": FREE}
+    words = dict.fromkeys(["message", "text", "content"], FREE)
+    assert json.loads(hook_body) == {"event": "gpu_free", "host": HOST, "gpu": 0, **words}
 
 
 @pytest.mark.parametrize("status", [302, 403, 500])

@@ -77,4 +77,6 @@ class Webhook(Destination):
 
     def announce(self, message: str, host: str, gpu_index: int) -> None:
         event = {"event": "gpu_free", "host": host, "gpu": gpu_index, "message": message}
+        # Slack refuses a body without `text`, and Discord one without `content`.
+        event |= {"text": message, "content": message}
         self.post(encode(event).encode(), {"Content-Type": "application/json"})

@@ -27,7 +27,7 @@ static bool is_plain_snapshot(char **arguments)
         const char *const *flag = flags;
         while (*flag && strcmp(*flag, *arguments))
             flag++;
-        if (!*flag && (*arguments)[strspn(*arguments, "0123456789")])
+        if (!*flag && (*arguments)[strspn(*arguments, "0123456789,")])
             return false;
     }
     return true;

@@ -1,4 +1,4 @@
-"""Parses and formats sizes, durations and prices."""
+"""Parses and formats sizes, durations, prices and lists of GPUs."""
 
 from gpuwho.errors import InputError
 
@@ -15,6 +15,14 @@ _LONGEST_NUMBER = 40
 def is_digits(text: str) -> bool:
     """Whether `text` is a plain whole number. int() alone takes signs, underscores and other scripts."""
     return text.isascii() and text.isdigit() and len(text) <= _LONGEST_NUMBER
+
+
+def parse_gpus(text: str) -> list[int | str]:
+    """The indices and UUIDs in a list such as `0,1`."""
+    words = [word.strip() for word in text.strip().removesuffix(",").split(",")]
+    if not all(is_digits(word) or (word[:1].isalpha() and word.replace("-", "").isalnum()) for word in words):
+        raise InputError(f"{text!r:.80} is not a GPU's index or UUID, or a list of them such as 0,1")
+    return [int(word) if is_digits(word) else word for word in words]
 
 
 def _scaled(text: str, units: dict[str, int]) -> tuple[int, int] | None:

@@ -58,7 +58,7 @@ def test_arguments_select_and_ignore(server, in_process):
     [
         {"gpus": [5]},
         {"gpus": []},
-        {"gpus": ["0"]},
+        {"gpus": ["x"]},
         {"gpus": False},
         {"gpus": 0.0},
         {"ignore": None},

@@ -11,6 +11,10 @@ from gpuwho.cli.options import GlobalOptions
 _STARTS_DRIVER_EARLY = (["wait"], ["run"], ["status"], ["job", "start"], ["job", "stop"])
 
 
+def _is_index(text: str) -> bool:
+    return len(text) < 5 and text.isascii() and text.isdigit()
+
+
 def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
     """Parses, without importing argparse, the few forms that run in prompts and loops. None for any other form."""
     command, given = "snapshot", dict[str, object]()
@@ -21,12 +25,12 @@ def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
     elif arguments[:-1] == ["prompt", "--format"] and not arguments[2].startswith("-"):
         command, given["format"] = "prompt", arguments[2]
     else:
-        words, gpus = iter(arguments), []
+        words, gpus = iter(arguments), list[int]()
         for word in words:
             if word in ("--json", "--no-color", "--no-ignore"):
                 given[word[2:].replace("-", "_")] = True
-            elif word in ("-g", "--gpu") and len(index := next(words, "")) < 5 and index.isascii() and index.isdigit():
-                gpus.append(int(index))
+            elif word in ("-g", "--gpu") and all(map(_is_index, indices := next(words, "").split(","))):
+                gpus += map(int, indices)
             else:
                 return None
         given["gpu"] = gpus or None

@@ -42,7 +42,7 @@ def json_flag(**keywords: Any) -> Any:
 
 
 def gpu_flag(about: str) -> Any:
-    return repeatable("-g --gpu", f"{about}; repeatable", type="gpu")
+    return flag("-g --gpu", f"{about}; an index, a UUID or a list; repeatable", action="extend", type="gpu")
 
 
 class GlobalOptions:

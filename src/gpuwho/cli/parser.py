@@ -101,7 +101,7 @@ def _first_word(command: str, arguments: list[str]) -> int | None:
         if word == "--":
             break
         before = flags.get(arguments[position - 1]) if position else None
-        is_value = before is not None and before.get("action", "append") == "append"
+        is_value = before is not None and before.get("action", "append") in ("append", "extend")
         if before and before.get("nargs") == "?" and word in (*COMMANDS, "help"):
             is_value = False
         if not word.startswith("-") and not is_value:

@@ -4,19 +4,13 @@ from collections.abc import Callable
 from functools import partial
 
 from gpuwho.errors import InputError
-from gpuwho.units import is_digits, parse_rate, parse_seconds, parse_size
+from gpuwho.units import is_digits, parse_gpus, parse_rate, parse_seconds, parse_size
 
 
 def _interval(text: str) -> float:
     if (seconds := parse_seconds(text)) < 0.001:
         raise InputError(f"{text!r} is too short: the least is 0.001 seconds")
     return seconds
-
-
-def _gpu_index(text: str) -> int:
-    if not is_digits(text):
-        raise InputError(f"{text!r} is not a GPU index: write 0, 1, 2 and so on, one to each flag")
-    return int(text)
 
 
 def _count(text: str, least: int = 0, most: int | None = None, most_name: str = "the most") -> int:
@@ -48,7 +42,7 @@ TYPES: dict[str, tuple[Callable[[str], object], str]] = {
     "interval": (_interval, "S"),
     "milliseconds": (_milliseconds, "N"),
     "rate": (parse_rate, "R"),
-    "gpu": (_gpu_index, "N"),
+    "gpu": (parse_gpus, "N"),
     "count": (_count, "N"),
     "positive": (partial(_count, least=1), "N"),
     "port": (partial(_count, most=65535, most_name="the highest port"), "N"),

@@ -1,7 +1,12 @@
 """The cards, and the back ends that read them. Vendors' codes, variables and bindings go no further than here."""
 
+from gpuwho.errors import InputError
+from gpuwho.units import is_digits
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
     from gpuwho.devices.interface import Backend
 
 
@@ -37,6 +42,28 @@ class Device:
     def is_same(self, other: "Device") -> bool:
         """A card that cannot be reached has no id, and then only its index is left to go by."""
         return self.id == other.id if self.id and other.id else self.index == other.index
+
+    def id_starts_with(self, text: str) -> bool:
+        return bool(text) and (self.id or "").lower().startswith(text.lower())
+
+
+def select(names: "Iterable[int | str]", devices: "Sequence[Device]") -> list[Device]:
+    """The devices that indices, ids or the starts of ids name: each once, in the order of `devices`, which is all."""
+    named = [_named(name, devices) for name in names]
+    return [device for device in devices if device in named]
+
+
+def _named(name: int | str, devices: "Sequence[Device]") -> Device:
+    if isinstance(name, int) or is_digits(name):
+        index, count = int(name), len(devices)
+        if not 0 <= index < count:
+            present = f"GPUs 0 to {count - 1}" if count > 1 else "only GPU 0" if count else "none"
+            raise InputError(f"there is no GPU {index}: this machine has {present}")
+        return devices[index]
+    matches = [device for device in devices if device.id == name] or [d for d in devices if d.id_starts_with(name)]
+    if len(matches) != 1:
+        raise InputError(f"{name!r:.80} is the index or UUID of {'several GPUs' if matches else 'no GPU'} here")
+    return matches[0]
 
 
 def backend() -> "Backend":

@@ -8,7 +8,7 @@ from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.model import Gpu, Snapshot
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.settings import load_settings
-from gpuwho.units import parse_size
+from gpuwho.units import parse_gpus, parse_size
 
 
 def _size(name: str, size: int | str | None) -> int | None:
@@ -25,13 +25,15 @@ def _check_seconds(name: str, seconds: object) -> None:
         raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}")
 
 
-def _indices(gpus: int | Iterable[int] | None) -> list[int] | None:
+def gpu_names(gpus: int | str | Iterable[int | str] | None) -> list[int | str] | None:
     if gpus is None:
         return None
-    indices = list(gpus) if isinstance(gpus, Iterable) else [gpus]
-    if not indices or any(isinstance(index, bool) or not hasattr(index, "__index__") for index in indices):
-        raise InputError(f"gpus must be an index, several, or None for every GPU, not {gpus!r}")
-    return [int(index) for index in indices]
+    given = list(gpus) if isinstance(gpus, Iterable) and not isinstance(gpus, (str, bytes)) else [gpus]
+    if not given or any(
+        type(each) is bool or not (isinstance(each, str) or hasattr(each, "__index__")) for each in given
+    ):
+        raise InputError(f"gpus must be an index or a UUID, several, or None, not {gpus!r}")
+    return [name for each in given for name in (parse_gpus(each) if isinstance(each, str) else [int(each)])]
 
 
 def warn(message: str) -> None:
@@ -49,7 +51,7 @@ def _snapshotter(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bo
 
 
 def snapshot(
-    gpus: int | Iterable[int] | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
     *,
     ignore: Iterable[str] = (),
     min_mem: int | str | None = None,
@@ -58,18 +60,18 @@ def snapshot(
 ) -> Snapshot:
     """Who is on the GPUs now, asked of the driver afresh.
 
-    `gpus` picks cards by index. `ignore` adds to the rule file's rules, `min_mem` (bytes, or text such as
-    "100M") hides smaller processes, and `no_ignore` cancels all three. `timeout` is the driver's deadline, in
-    seconds. Raises DriverError or InputError.
+    `gpus` picks cards by index or UUID: one, several, or text such as "0,1". `ignore` adds to the rule file's
+    rules, `min_mem` (bytes, or text such as "100M") hides smaller processes, and `no_ignore` cancels all three.
+    `timeout` is the driver's deadline, in seconds. Raises DriverError or InputError.
     """
     if timeout is not None:
         _check_seconds("timeout", timeout)
-    indices = _indices(gpus)
-    return _snapshotter(ignore, min_mem, no_ignore).snapshot(indices, timeout)
+    names = gpu_names(gpus)
+    return _snapshotter(ignore, min_mem, no_ignore).snapshot(names, timeout)
 
 
 def wait(
-    gpus: int | Iterable[int] | None = None,
+    gpus: int | str | Iterable[int | str] | None = None,
     *,
     any: bool = False,  # noqa: A002
     mem_free: int | str | None = None,
@@ -90,5 +92,5 @@ def wait(
     if timeout:
         _check_seconds("timeout", timeout)
     _check_seconds("interval", interval)
-    wish = Wish(_indices(gpus), any, _size("mem_free", mem_free))
+    wish = Wish(gpu_names(gpus), any, _size("mem_free", mem_free))
     return wait_until_free(_snapshotter(ignore, min_mem, no_ignore), wish, interval, timeout)

@@ -6,7 +6,6 @@ from time import monotonic, time
 
 from gpuwho import devices, places
 from gpuwho._native import DeviceState
-from gpuwho.errors import InputError
 from gpuwho.live.gpu_state import judge
 from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.model import Gpu, Process, Snapshot
@@ -42,9 +41,9 @@ class Snapshotter:
         return self.settings.driver_timeout_s * (1 if self.backend.is_started() else 2)
 
     def snapshot(
-        self, indices: Collection[int] | None = None, timeout_s: float | None = None, with_leases: bool = True
+        self, names: Collection[int | str] | None = None, timeout_s: float | None = None, with_leases: bool = True
     ) -> Snapshot:
-        """`indices` are as the user typed them."""
+        """`names` are indices or UUIDs, as the user typed them."""
         global _daemon_seen
         timeout_s = self.patience_s() if timeout_s is None else timeout_s
         deadline, with_clients = monotonic() + timeout_s, _daemon_seen
@@ -54,12 +53,13 @@ class Snapshotter:
             states, records = self._read(deadline - monotonic(), deadline, with_clients=True)
 
         now = int(time())
-        chosen = [states[index] for index in check_indices(indices, len(states))] if indices else states
-        gpus = [self._describe(found, records, daemons, now) for found in chosen]
-        if with_leases and (names := names_in(f"{self._runtime_dir}/{LEASES}")):
+        if names:
+            states = [states[device.index] for device in devices.select(names, [found.device for found in states])]
+        gpus = [self._describe(found, records, daemons, now) for found in states]
+        if with_leases and (leases := names_in(f"{self._runtime_dir}/{LEASES}")):
             from gpuwho.live.runtime.leased_gpus import mark_leased
 
-            mark_leased(gpus, self._runtime_dir, names, deadline)
+            mark_leased(gpus, self._runtime_dir, leases, deadline)
         return Snapshot(now, gpus)
 
     def activity(self, gpu: Gpu, look_back_s: float) -> dict[int, float]:
@@ -99,11 +99,3 @@ class Snapshotter:
         if found.keeps_pages and gpu.state == "free" and found.free is not None:
             gpu.mem_available = found.free + (found.unattributed or 0)
         return gpu
-
-
-def check_indices(indices: Collection[int], count: int) -> list[int]:
-    for index in indices:
-        if not 0 <= index < count:
-            present = f"GPUs 0 to {count - 1}" if count > 1 else "only GPU 0" if count else "none"
-            raise InputError(f"there is no GPU {index}: this machine has {present}")
-    return sorted(set(indices))

@@ -17,15 +17,15 @@ _SHORTEST_LOOK_S = 0.2
 class Wish:
     """The condition that `wait` waits for."""
 
-    def __init__(self, indices: list[int] | None, any_one: bool, mem_free_bytes: int | None) -> None:
-        self.indices, self.any_one, self.mem_free_bytes = indices, any_one, mem_free_bytes
+    def __init__(self, names: list[int | str] | None, any_one: bool, mem_free_bytes: int | None) -> None:
+        self.names, self.any_one, self.mem_free_bytes = names, any_one, mem_free_bytes
         self._devices: list[Device] = []
 
     def look(self, snapshotter: Snapshotter, timeout_s: float) -> list[Gpu]:
-        """The selected GPUs. Indices become devices at the first look, as they shift when a card drops off the list."""
+        """The selected GPUs. Names become devices at the first look, as indices shift when a card drops off the list."""
         if not self._devices:
-            gpus = snapshotter.snapshot(self.indices, timeout_s).gpus
-            self._devices = [gpu.device for gpu in gpus] if self.indices else []
+            gpus = snapshotter.snapshot(self.names, timeout_s).gpus
+            self._devices = [gpu.device for gpu in gpus] if self.names else []
             return gpus
         gpus = [g for g in snapshotter.snapshot(None, timeout_s).gpus if any(map(g.device.is_same, self._devices))]
         if len(gpus) < (1 if self.any_one else len(self._devices)):

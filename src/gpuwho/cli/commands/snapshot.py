@@ -12,7 +12,7 @@ from gpuwho.devices import ask_ahead
 
 
 class Options(GlobalOptions):
-    gpu: list[int] | None = gpu_flag("show only this GPU")
+    gpu: list[int | str] | None = gpu_flag("show only this GPU")
     json: bool = json_flag()
     watch: float | None = flag(
         "--watch",

@@ -13,7 +13,7 @@ from gpuwho.units import format_size
 
 
 class Options(GlobalOptions):
-    gpu: list[int] | None = gpu_flag("wait for this GPU instead of every one")
+    gpu: list[int | str] | None = gpu_flag("wait for this GPU instead of every one")
     any: bool = switch("--any", "one free GPU is enough")
     mem_free: int | None = flag("--mem-free", "it must also have this much memory free", type="size")
     interval: float = flag("-i --interval", "look this often besides on exits (default: 1)", 1.0, type="interval")

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from gpuwho import places
-from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.errors import GpuwhoError
 from gpuwho.history.windows import start_stop
 from gpuwho.history.windows.window_files import Marks, Window, check_id
-from gpuwho.live.api import warn
+from gpuwho.live.api import gpu_names, warn
 from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.runtime.shared_folders import create_where_entitled
 from gpuwho.live.snapshot import Snapshotter
@@ -51,12 +51,8 @@ class JobWindow:
 def job(id: str, gpus: int | str | Iterable[int | str] | None = None) -> JobWindow:  # noqa: A002
     """A context manager that does `gpuwho job start` and `job stop` around its block.
 
-    `gpus` are indices or UUIDs. Without them it covers those in CUDA_VISIBLE_DEVICES where that is unambiguous,
+    `gpus` is as for `snapshot`. Without it the window covers those in CUDA_VISIBLE_DEVICES where that is unambiguous,
     else all. Raises InputError if the id is in use.
     """
-    names: list[Any] = (
-        [] if gpus is None else list(gpus) if isinstance(gpus, Iterable) and not isinstance(gpus, str) else [gpus]
-    )
-    if (gpus is not None and not names) or not all(type(name) in (int, str) for name in names):
-        raise InputError(f"gpus must be an index or a UUID, several, or None, not {gpus!r}")
+    names = gpu_names(gpus) or []
     return JobWindow(check_id(id), names)

@@ -1,10 +1,12 @@
 """The stays that the event log has on the cards, and which of them are a window's own."""
 
+import time
 from collections.abc import Callable
 
+from gpuwho.errors import InputError
 from gpuwho.history import Warn
 from gpuwho.history.query.stays import Stay, StayReader
-from gpuwho.history.store.checkpoint import Checkpoint
+from gpuwho.history.store.checkpoint import Checkpoint, load_checkpoint_if_sound
 from gpuwho.history.windows.window_files import Window
 from gpuwho.units import MIB
 
@@ -36,6 +38,18 @@ def read_stays(
         if expected and not missing:
             break
     return found
+
+
+def logged_indices(state_dir: str, pid: int, names: list[int | str], warn: Warn) -> list[int]:
+    """The indices that the named cards had when this pid used them. They may have others now, or be gone."""
+    indices = [name for name in names if isinstance(name, int)]
+    if ids := [name for name in names if isinstance(name, str)]:
+        checkpoint = load_checkpoint_if_sound(state_dir, warn)
+        stays = read_stays(state_dir, 0, time.time(), checkpoint, lambda stay: stay.who.pid == pid, warn)
+        indices += [stay.who.gpu for stay in stays if any(map(stay.device.id_starts_with, ids))]
+        if not indices:
+            raise InputError(f"the history has no process {pid} on a GPU whose UUID is {' or '.join(map(repr, ids))}")
+    return indices
 
 
 def own_stays(window: Window, user: str, stays: list[Stay]) -> list[Stay]:

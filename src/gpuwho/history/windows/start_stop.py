@@ -3,22 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 
-from gpuwho.devices import Device
+from gpuwho.devices import Device, select
 from gpuwho.devices.readings import FAILED
 from gpuwho.errors import DriverError, GpuwhoError, InputError
 from gpuwho.history.windows.window_files import Mark, Marks, Window, as_stored, check_id
-from gpuwho.live.snapshot import Snapshotter, check_indices
+from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.clock import Clock, read_clock
-from gpuwho.units import is_digits
-
-
-def _named(name: int | str, devices: list[Device]) -> Device:
-    if isinstance(name, int) or is_digits(name):
-        return devices[check_indices([int(name)], len(devices))[0]]
-    matches = [device for device in devices if name and (device.id or "").lower().startswith(name.lower())]
-    if len(matches) != 1:
-        raise InputError(f"{name!r:.80} is the index or UUID of {'several GPUs' if matches else 'no GPU'} here")
-    return matches[0]
 
 
 def _clock(snapshotter: Snapshotter) -> Clock:
@@ -63,10 +53,10 @@ def start(
     check_unused(marks, job_id, uid)
     gpus = snapshotter.snapshot(with_leases=False).gpus
     devices = [gpu.device for gpu in gpus]
-    chosen = [_named(name, devices) for name in names] or devices
+    chosen = select(names, devices) or devices
     if not names and len(devices) > 1:
         visible = snapshotter.backend.visible(
-            lambda name: _named(name, devices), lambda why: warn(f"the window covers every GPU, as {why}")
+            lambda name: select([name], devices)[0], lambda why: warn(f"the window covers every GPU, as {why}")
         )
         chosen = visible or devices
     for gpu in [gpu for gpu in gpus if gpu.device in chosen and not gpu.device.id]:

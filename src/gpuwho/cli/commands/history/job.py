@@ -4,7 +4,7 @@ import os
 import pwd
 
 from gpuwho import places
-from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag, repeatable, switch
+from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag, switch
 from gpuwho.cli.terminal import Style, warn, warn_once, write
 from gpuwho.errors import InputError
 from gpuwho.history.windows import start_stop
@@ -54,11 +54,7 @@ class Start(Options):
     """Open a window over some GPUs."""
 
     job_id: str = flag("", "printable text of 1 to 64 characters", metavar="ID")
-    cards: list[str] | None = repeatable(
-        "-g --gpu",
-        "cover this GPU; repeatable (default: those in CUDA_VISIBLE_DEVICES if unambiguous, else all)",
-        metavar="N|UUID",
-    )
+    cards: list[int | str] | None = gpu_flag("cover this GPU, in place of those in CUDA_VISIBLE_DEVICES or all")
 
     def run(self, marks: Marks) -> None:
         job_id, uid = check_id(self.job_id), self.uid()
@@ -80,13 +76,14 @@ class Show(Options):
 
     job_id: str | None = flag("", "the window's id", nargs="?", metavar="ID", group="required")
     pid: int | None = flag("--pid", "a process, running or finished", type="count", metavar="PID", group="required")
-    gpu: list[int] | None = gpu_flag("with --pid: only on this GPU")
+    gpu: list[int | str] | None = gpu_flag("with --pid: only on this GPU")
     verbose: bool = switch("-v --verbose", "each GPU too, with its processes and events")
     json: bool = json_flag()
 
     def run(self, marks: Marks) -> None:
         # Imported here because they take 100 ms, which `start` and `stop` should not pay.
         from gpuwho.cli.render.job import summary
+        from gpuwho.history.windows.processes import logged_indices
         from gpuwho.history.windows.summary import summarise_process, summarise_window
 
         def mark_now(uuids: set[str]) -> Mark:
@@ -95,7 +92,8 @@ class Show(Options):
         if self.pid is not None and self.owner is not None:
             raise InputError("--user goes with an id; --pid finds anyone's process")
         if self.pid is not None:
-            found = summarise_process(self.state_dir, self.pid, self.gpu or [], mark_now, warn_once)
+            indices = logged_indices(self.state_dir, self.pid, self.gpu or [], warn_once)
+            found = summarise_process(self.state_dir, self.pid, indices, mark_now, warn_once)
         elif self.gpu:
             raise InputError("--gpu goes with --pid; --verbose shows each GPU of a window")
         else:

@@ -8,10 +8,10 @@ import os
 from gpuwho import _native, places
 from gpuwho.cli.options import GlobalOptions, flag, gpu_flag
 from gpuwho.cli.terminal import warn
+from gpuwho.devices import select
 from gpuwho.errors import DriverTimeout, GpuwhoError, InputError, WaitTimeout
 from gpuwho.live.runtime import shared_folders
 from gpuwho.live.runtime.leases import CLASSES, COMMAND_LIMIT, LABEL_LIMIT, Job
-from gpuwho.live.snapshot import check_indices
 from gpuwho.procs.privacy import keeps_arguments, program_name
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.policy import impossibility
@@ -23,7 +23,7 @@ from gpuwho.settings import Settings
 
 class Options(GlobalOptions):
     gpus: int | None = flag("--gpus", "this many GPUs, all at once (default: 1)", type="positive")
-    gpu: list[int] | None = gpu_flag("use this GPU; with --gpus, choose among these")
+    gpu: list[int | str] | None = gpu_flag("use this GPU; with --gpus, choose among these")
     vram: int = flag("--vram", "the memory that it needs on each GPU, such as 20G", 0, type="size")
     label: str | None = flag("--as", "the name that it takes turns under (default: the user's)", metavar="LABEL")
     job_class: str = flag("--class", "how urgent it is (default: normal)", "normal", choices=CLASSES)
@@ -76,7 +76,7 @@ def _job(options: Options, reader: QueueReader) -> Job:
     job.cmd = " ".join(options.words)[:COMMAND_LIMIT]
     if not keeps_arguments(reader.settings, reader.snapshotter.proc_root):
         job.cmd = program_name(job.cmd)
-    named = [state.cards[index] for index in check_indices(options.gpu or (), len(state.cards))]
+    named = [state.cards[device.index] for device in select(options.gpu or (), [card.device for card in state.cards])]
     for card in named:
         if not card.device.id:
             raise GpuwhoError(f"GPU {card.device.index} is unknown: {card.trouble}")

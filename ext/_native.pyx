@@ -7,7 +7,7 @@ from cpython.pythread cimport (
     PyThread_type_lock,
 )
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport atoi, calloc, free, getenv, realloc
 from libc.string cimport strcpy, strlen
 from posix.fcntl cimport F_RDLCK, F_UNLCK, F_WRLCK, SEEK_SET, fcntl, flock
@@ -26,6 +26,7 @@ cdef class DeviceState:
     """What a back end read of one device. _native.pyi describes each member."""
 
     cdef readonly object device, util, used, free, reserved, unattributed, allowance, holders, failure, doubt
+    cdef readonly object ecc_uncorrected
     cdef readonly bint partitioned, keeps_pages, has_graphics
 
 

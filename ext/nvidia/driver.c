@@ -92,6 +92,7 @@ static int load(char detail[DRIVER_DETAIL_SIZE])
         .utilization = dlsym(library, "nvmlDeviceGetUtilizationRates"),
         .memory_v1 = dlsym(library, "nvmlDeviceGetMemoryInfo"),
         .memory_v2 = dlsym(library, "nvmlDeviceGetMemoryInfo_v2"),
+        .ecc_errors = dlsym(library, "nvmlDeviceGetTotalEccErrors"),
         .mig_mode = dlsym(library, "nvmlDeviceGetMigMode"),
         .mig_slots = dlsym(library, "nvmlDeviceGetMaxMigDeviceCount"),
         .mig_handle = dlsym(library, "nvmlDeviceGetMigDeviceHandleByIndex"),

@@ -27,6 +27,7 @@ struct driver {
     __typeof__(nvmlDeviceGetUtilizationRates) *utilization;
     __typeof__(nvmlDeviceGetMemoryInfo) *memory_v1;
     __typeof__(nvmlDeviceGetMemoryInfo_v2) *memory_v2;
+    __typeof__(nvmlDeviceGetTotalEccErrors) *ecc_errors;
     __typeof__(nvmlDeviceGetMigMode) *mig_mode;
     __typeof__(nvmlDeviceGetMaxMigDeviceCount) *mig_slots;
     __typeof__(nvmlDeviceGetMigDeviceHandleByIndex) *mig_handle;

@@ -22,6 +22,7 @@ cdef extern from "nvidia/survey.h" nogil:
         char name[1]
         char uuid[1]
         int failure, memory_failure, mig_failure, util_percent
+        int64_t ecc_uncorrected
         bint mig, keeps_pages, reservation_counts_as_used
         uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes
         size_t first_holder, holder_count
@@ -94,6 +95,7 @@ cdef DeviceState convert_card(size_t index, object new_device, object describe_c
     total = bytes_or_none(source.total_bytes)
     state.device = new_device(text_or_none(source.uuid), index, text_or_none(source.name), total, "nvidia")
     state.util = source.util_percent if source.util_percent >= 0 else None
+    state.ecc_uncorrected = source.ecc_uncorrected if source.ecc_uncorrected >= 0 else None
     state.used, state.free = bytes_or_none(source.used_bytes), bytes_or_none(source.free_bytes)
     state.reserved = bytes_or_none(source.reserved_bytes)
     state.allowance = RESERVATION_ALLOWANCE if source.reservation_counts_as_used else 0

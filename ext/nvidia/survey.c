@@ -178,11 +178,20 @@ static bool is_numa_node(const struct driver *driver, nvmlDevice_t device, const
            ASK(driver->numa_node, device, &node) == NVML_SUCCESS;
 }
 
+/* Many cards have no ECC, so a refusal of any kind says nothing about the card. */
+static int64_t uncorrected_errors(const struct driver *driver, nvmlDevice_t device)
+{
+    unsigned long long count;
+    int code = ASK(driver->ecc_errors, device, NVML_MEMORY_ERROR_TYPE_UNCORRECTED, NVML_VOLATILE_ECC, &count);
+    return code == NVML_SUCCESS && count <= INT64_MAX && count != UINT32_MAX ? (int64_t)count : -1;
+}
+
 static void read_card(struct survey *survey, const struct driver *driver, unsigned int index)
 {
     struct card *card = &survey->cards[index];
     *card = (struct card){
         .util_percent = -1,
+        .ecc_uncorrected = -1,
         .total_bytes = BYTES_UNKNOWN,
         .used_bytes = BYTES_UNKNOWN,
         .free_bytes = BYTES_UNKNOWN,
@@ -200,6 +209,7 @@ static void read_card(struct survey *survey, const struct driver *driver, unsign
     nvmlUtilization_t rates;
     if (succeeded(card, ASK(driver->utilization, device, &rates)) && rates.gpu <= 100)
         card->util_percent = (int)rates.gpu;
+    card->ecc_uncorrected = uncorrected_errors(driver, device);
 
     /* Memory first: a job that starts in between is then listed, and one that ends leaves the card unknown. */
     read_memory(driver, device, card);

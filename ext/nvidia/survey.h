@@ -22,6 +22,7 @@ struct card {
     int memory_failure; /* why its memory is unknown, or 0 */
     int mig_failure;    /* why its MIG mode is unknown, or 0 */
     int util_percent;   /* -1: unknown */
+    int64_t ecc_uncorrected; /* since the driver was loaded; -1: unknown */
     bool mig, keeps_pages, reservation_counts_as_used;
     uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes;
     size_t first_holder, holder_count;

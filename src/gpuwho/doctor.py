@@ -12,13 +12,16 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.history.store.checkpoint import STATE_NAME, WHOLE_SERVER, load_checkpoint
 from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK
 from gpuwho.history.store.months import list_files, log_size, oversize_warning
+from gpuwho.live.gpu_state import why_withheld
 from gpuwho.live.ignore_rules import IgnoreRules, load_rules
+from gpuwho.live.model import Gpu
 from gpuwho.live.runtime import published
-from gpuwho.live.runtime.shared_folders import LEASES, MARKS, QUEUE, SPOOL, STICKY
+from gpuwho.live.runtime.drains import read_drains
+from gpuwho.live.runtime.orders import group_id
+from gpuwho.live.runtime.shared_folders import RUNTIME_FOLDERS, STATE_FOLDERS, STICKY
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.host import sees_every_pid
 from gpuwho.procs.privacy import has_hidepid
-from gpuwho.queue.pause import group_id
 from gpuwho.settings import Settings, schema
 from gpuwho.units import GIB, MIB, format_size, format_span
 
@@ -81,16 +84,34 @@ def _gpus(indices: list[int]) -> str:
     return f"GPU {', '.join(map(str, indices))}"
 
 
-def _driver(settings: Settings) -> Iterator[Finding]:
+def _withheld(gpus: list[Gpu], snapshotter: Snapshotter) -> Iterator[Finding]:
+    for gpu in gpus:
+        if gpu.failing:
+            advice = f"see `dmesg`, then reset the card; or accept it as it is with `gpuwho undrain {gpu.index}`"
+            yield Finding("health", FAILURE, f"GPU {gpu.index} is failing: {gpu.failing}", advice)
+    for state_dir in snapshotter.drain_dirs:
+        try:
+            drains = read_drains(state_dir, snapshotter.settings.queue_admin_group)
+        except (GpuwhoError, OSError) as error:
+            yield Finding("drains", FAILURE, str(error), "mend that: no card is free till then")
+            continue
+        indices = {gpu.uuid: gpu.index for gpu in gpus}
+        for card_id, why in drains.items():
+            card = f"GPU {indices[card_id]}" if card_id in indices else f"{card_id}, which the driver does not list,"
+            advice = f"`gpuwho undrain {indices.get(card_id, card_id)}` ends that"
+            yield Finding("drains", WARNING, f"{card} is drained {why}", advice)
+
+
+def _driver(settings: Settings, state_dir: str) -> Iterator[Finding]:
     try:
-        snapshotter = Snapshotter(IgnoreRules([]), settings)
+        snapshotter = Snapshotter(IgnoreRules([]), settings, state_dir)
         gpus = snapshotter.snapshot().gpus
         monitor, listed = snapshotter.backend.monitor(), [gpu.device for gpu in gpus if gpu.listed]
         modes = monitor.within(snapshotter.patience_s(), lambda: {d.index: monitor.accounting_mode(d) for d in listed})
     except GpuwhoError as error:
         yield Finding("driver", FAILURE, str(error), "mend that first: nothing is recorded till then")
         return
-    unknown = [gpu for gpu in gpus if gpu.state == "unknown"]
+    unknown = [gpu for gpu in gpus if gpu.state == "unknown" and gpu.reason != why_withheld(gpu)]
     for gpu in unknown:
         advice = "it is never called free until that ends" if gpu.listed else "see `dmesg` and `nvidia-smi`"
         yield Finding("driver", WARNING if gpu.listed else FAILURE, f"GPU {gpu.index}: {gpu.reason}", advice)
@@ -98,6 +119,7 @@ def _driver(settings: Settings) -> Iterator[Finding]:
         yield Finding("driver", FAILURE, "it lists no GPU", "see `nvidia-smi`; in a container, give it the GPUs")
     elif not unknown:
         yield Finding("driver", OK, f"{len(gpus)} GPU{'s answer' if len(gpus) > 1 else ' answers'}")
+    yield from _withheld(gpus, snapshotter)
 
     if fleeting := [index for index, mode in modes.items() if mode.persistent is False]:
         effects = "commands start slowly, and accounting lasts only while the collector runs"
@@ -152,7 +174,7 @@ def _folder(path: str, wanted: int, owner: int | None) -> Finding | None:
 
 def _directories(state_dir: str) -> list[Finding]:
     found = []
-    for top, names in ((state_dir, (SPOOL, MARKS)), (places.runtime_dir(), (QUEUE, LEASES))):
+    for top, names in ((state_dir, STATE_FOLDERS), (places.runtime_dir(), RUNTIME_FOLDERS)):
         found.append(_folder(top, 0o755, None))
         if os.path.isdir(top) and os.access(top, os.X_OK):
             found += [_folder(f"{top}/{name}", STICKY, os.stat(top).st_uid) for name in names]
@@ -195,7 +217,7 @@ def examine(state_dir: str, ignore_file: str | None, log_limit_bytes: int) -> li
     settings = Settings()
     return [
         *_settings(settings, ignore_file),
-        *_driver(settings),
+        *_driver(settings, state_dir),
         _collector(state_dir),
         *_directories(state_dir),
         *_processes(),

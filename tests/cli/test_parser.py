@@ -63,7 +63,7 @@ def test_the_shortcuts_import_nothing_heavy(server, arguments):
     assert not imported & {"os", "re", "argparse", "json", "orjson", "typing", "enum", "collections"}
 
 
-@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"pause", "resume", "serve"}))
+@pytest.mark.parametrize("command", sorted(COMMANDS.keys() - {"pause", "resume", "undrain", "serve"}))
 def test_parsing_a_command_imports_no_other(server, command):
     modules = {f"gpuwho.cli.commands.{module}" for module in [*COMMANDS.values(), "snapshot"]}
     assert imported_by(server, command, "-h") & modules == {f"gpuwho.cli.commands.{COMMANDS[command]}"}

@@ -69,7 +69,7 @@ class GlobalOptions:
         from gpuwho.settings import load_settings
 
         rules = load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore, None if quiet else warn)
-        return Snapshotter(rules, load_settings())
+        return Snapshotter(rules, load_settings(), self.given_state_dir)
 
 
 class BillingOptions(GlobalOptions):

@@ -9,6 +9,22 @@ if TYPE_CHECKING:
     from gpuwho._native import DeviceState
     from gpuwho.live.model import Gpu, State
 
+# How `Gpu.drained` begins when the drains cannot be read. Otherwise it begins with "by".
+PRECAUTION = "as a precaution"
+
+
+def why_withheld(gpu: Gpu) -> str:
+    """Why the card is not to be used, whoever is or is not on it. Empty if nothing is against it."""
+    causes = [gpu.failing and f"failing: {gpu.failing}", gpu.drained and f"drained {gpu.drained}"]
+    return "; ".join(filter(None, causes))
+
+
+def withhold(gpu: Gpu) -> None:
+    """A failing or drained card is never free."""
+    if gpu.state == "free":
+        is_unknown = gpu.failing or (gpu.drained or "").startswith(PRECAUTION)
+        gpu.state, gpu.reason = "unknown" if is_unknown else "busy", why_withheld(gpu)
+
 
 def judge(gpu: Gpu, found: DeviceState, unattributed_limit_bytes: int, proc_root: str) -> tuple[State, str]:
     if found.failure:

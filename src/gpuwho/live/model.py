@@ -86,7 +86,7 @@ class Gpu(_Value):
         *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs", "leases"),
         *("failing", "drained", "kept_for"),
     )
-    __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available")
+    __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available", "ecc_uncorrected")
 
     index: int
     name: str
@@ -114,6 +114,8 @@ class Gpu(_Value):
     """Internal."""
     mem_available: int | None
     """Internal: `mem_free`, plus the pages that the system keeps on a free card and would give up."""
+    ecc_uncorrected: int | None
+    """Internal: the errors since the driver was loaded, those that were cleared included."""
     ignored: list[Process]
     """Internal: the processes that rules hide, and the driver's daemons."""
     listed: bool

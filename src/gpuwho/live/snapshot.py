@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import posix
 from time import monotonic, time
 
 from gpuwho import devices, places
 from gpuwho._native import DeviceState
-from gpuwho.live.gpu_state import judge
+from gpuwho.errors import GpuwhoError
+from gpuwho.live.gpu_state import PRECAUTION, judge, withhold
 from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.model import Gpu, Process, Snapshot
-from gpuwho.live.runtime.shared_folders import LEASES, names_in
+from gpuwho.live.runtime.shared_folders import DRAINS, FAULTS, LEASES, is_empty, names_in
 from gpuwho.procs.table import Record, table_for
 from gpuwho.settings import Settings
 from gpuwho.units import GIB
@@ -28,11 +30,13 @@ _daemon_seen = False
 class Snapshotter:
     """Takes snapshots under one set of rules and settings."""
 
-    def __init__(self, rules: IgnoreRules, settings: Settings) -> None:
+    def __init__(self, rules: IgnoreRules, settings: Settings, state_dir: str | None = None) -> None:
+        """`state_dir` is one that the user named, whose drains apply beside the usual ones."""
         self.rules = rules
         self.settings = settings
         self.proc_root = places.proc_root()
         self._runtime_dir = places.runtime_dir()
+        self.drain_dirs = places.drain_dirs(state_dir)
         self.backend = devices.backend()
         self._table = table_for(self.proc_root, settings, self.backend.DAEMON_NAMES)
 
@@ -43,7 +47,10 @@ class Snapshotter:
     def snapshot(
         self, names: Collection[int | str] | None = None, timeout_s: float | None = None, with_leases: bool = True
     ) -> Snapshot:
-        """`names` are indices or UUIDs, as the user typed them."""
+        """`names` are indices or UUIDs, as the user typed them.
+
+        Without leases, `state` and `reason` are the driver's view alone, whatever `failing` and `drained` say.
+        """
         global _daemon_seen
         timeout_s = self.patience_s() if timeout_s is None else timeout_s
         deadline, with_clients = monotonic() + timeout_s, _daemon_seen
@@ -60,7 +67,36 @@ class Snapshotter:
             from gpuwho.live.runtime.leased_gpus import mark_leased
 
             mark_leased(gpus, self._runtime_dir, leases, deadline)
+        self.mark_withheld(gpus, deadline)
+        for gpu in gpus:
+            if with_leases and (gpu.failing or gpu.drained):
+                withhold(gpu)
         return Snapshot(now, gpus)
+
+    def mark_withheld(self, gpus: list[Gpu], deadline: float = 0.0) -> None:
+        """Sets `failing` and `drained` afresh, without asking the driver.
+
+        It waits until `deadline` for the name of whoever drained a card, and otherwise gives the uid.
+        """
+        has_errors, group = False, self.settings.queue_admin_group
+        for gpu in gpus:
+            gpu.failing = gpu.drained = None
+            has_errors = has_errors or bool(gpu.ecc_uncorrected)
+        if self.settings.check_health and (has_errors or posix.access(f"{self._runtime_dir}/{FAULTS}", posix.F_OK)):
+            from gpuwho.live.runtime.faults import mark_failing
+
+            mark_failing(gpus, self._runtime_dir, group)
+        for state_dir in self.drain_dirs:
+            try:
+                if is_empty(f"{state_dir}/{DRAINS}"):
+                    continue
+                from gpuwho.live.runtime.drains import read_drains
+
+                drains = read_drains(state_dir, group, deadline)
+            except (GpuwhoError, OSError) as error:
+                drains = {gpu.device.key: f"{PRECAUTION}: {error}" for gpu in gpus}
+            for gpu in gpus:
+                gpu.drained = gpu.drained or drains.get(gpu.device.key)
 
     def activity(self, gpu: Gpu, look_back_s: float) -> dict[int, float]:
         """Percent utilization by pid, where it is known. Call it inside the monitor's `within`."""
@@ -89,6 +125,7 @@ class Snapshotter:
         gpu.procs = [Process(records[pid], mem, mig, now) for pid, mem in found.holders.items()]
         gpu.ignored, gpu.leases = [], []
         gpu.failing = gpu.drained = gpu.kept_for = None
+        gpu.ecc_uncorrected = found.ecc_uncorrected
         if daemons or self.rules.any:
             listed, gpu.procs = gpu.procs, []
             for process in listed:

@@ -5,6 +5,7 @@ from time import monotonic
 
 from gpuwho.devices import Device
 from gpuwho.errors import DriverError, DriverTimeout, WaitTimeout
+from gpuwho.live.gpu_state import why_withheld
 from gpuwho.live.model import Gpu
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.exits import ExitWatch
@@ -22,7 +23,7 @@ class Wish:
         self._devices: list[Device] = []
 
     def look(self, snapshotter: Snapshotter, timeout_s: float) -> list[Gpu]:
-        """The selected GPUs. Names become devices at the first look, as indices shift when a card drops off the list."""
+        """The selected GPUs. Names become devices at the first look, as indices shift when a card drops out."""
         if not self._devices:
             gpus = snapshotter.snapshot(self.names, timeout_s).gpus
             self._devices = [gpu.device for gpu in gpus] if self.names else []
@@ -34,6 +35,8 @@ class Wish:
 
     def obstacle(self, gpu: Gpu) -> str | None:
         """Why this GPU will not do yet."""
+        if withheld := why_withheld(gpu):
+            return f"GPU {gpu.index} is {withheld}"
         if gpu.state != "free":
             return f"GPU {gpu.index} is {gpu.state} ({gpu.reason})"
         if not self.mem_free_bytes:
@@ -52,7 +55,7 @@ class Wish:
     def lasting_obstacle(self, gpus: list[Gpu]) -> str | None:
         """An obstacle that no job's exit will remove, so the user is warned of it."""
         wanted = self.mem_free_bytes or 0
-        stuck = [gpu for gpu in gpus if gpu.mig or not gpu.listed or (gpu.mem_total or 0) < wanted]
+        stuck = [gpu for gpu in gpus if gpu.mig or not gpu.listed or why_withheld(gpu) or (gpu.mem_total or 0) < wanted]
         if not stuck or (self.any_one and len(stuck) < len(gpus)):
             return None
         gpu = stuck[0]

@@ -44,6 +44,9 @@ def _cards(gpus: list[Line]) -> Iterator[Metric]:
     cards = [((gpu["index"], gpu["uuid"] or "", gpu["name"]), gpu) for gpu in gpus]
     states = [((*card, state), gpu["state"] == state) for card, gpu in cards for state in ("free", "busy", "unknown")]
     yield _gauge("gpu_state", "1 for the state that the card is in.", f"{_CARD} state", states)
+    # The snapshot may come from an older collector, which does not know.
+    for key, about in (("failing", "1 while the card counts as broken."), ("drained", "1 while the card is drained.")):
+        yield _gauge(f"gpu_{key}", about, _CARD, [(card, bool(gpu[key])) for card, gpu in cards if key in gpu])
     loads = [(card, None if gpu["util"] is None else gpu["util"] / 100) for card, gpu in cards]
     yield _gauge("gpu_utilization_ratio", "The share of the time in which a kernel ran.", _CARD, loads)
     for kind in ("used", "free", "total", "unattributed"):

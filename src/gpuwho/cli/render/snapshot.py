@@ -2,6 +2,7 @@
 
 from gpuwho.cli.render.columns import Cell, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
+from gpuwho.live.gpu_state import why_withheld
 from gpuwho.live.model import Gpu, Process, Snapshot, short_name
 from gpuwho.procs.owners.cgroups import is_container_id
 from gpuwho.text import cut, inert
@@ -56,7 +57,7 @@ def _process_row(process: Process) -> list[Cell]:
 def _remark(gpu: Gpu, unattributed_limit_bytes: int) -> Cell | None:
     if gpu.state == "free":
         return "(idle)", DIM
-    if gpu.state == "unknown":
+    if gpu.state == "unknown" and gpu.reason != why_withheld(gpu):
         return f"({gpu.reason})", _STATE_COLORS[gpu.state]
     if (gpu.mem_unattributed or 0) >= unattributed_limit_bytes:
         return f"({format_size(gpu.mem_unattributed)} unattributed)", YELLOW
@@ -74,4 +75,6 @@ def render(snapshot: Snapshot, style: Style, unattributed_limit_bytes: int) -> l
         lines += [heading, *[next(process_lines) for _ in gpu.procs]]
         if remark := _remark(gpu, unattributed_limit_bytes):
             lines += lay_out([[remark]], "<", style, indent="  ")
+        if withheld := why_withheld(gpu):
+            lines += lay_out([[(f"({withheld})", RED if gpu.failing else YELLOW)]], "<", style, indent="  ")
     return lines

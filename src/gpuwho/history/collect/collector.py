@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 import orjson
 
+from gpuwho.devices.readings import Fault
 from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line, Warn
-from gpuwho.history.collect import meter
+from gpuwho.history.collect import health, meter
 from gpuwho.history.collect.gauge_sampler import GaugeSampler
 from gpuwho.history.collect.observation import Listing
 from gpuwho.history.collect.observe import Observer
@@ -21,7 +22,7 @@ from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK, Lock
 from gpuwho.history.store.months import log_size, oversize_warning
 from gpuwho.history.store.server_file import ServerFile
 from gpuwho.history.store.writer import Store, create_folders
-from gpuwho.live.model import Snapshot
+from gpuwho.live.model import Gpu, Snapshot
 from gpuwho.live.runtime import published
 from gpuwho.live.runtime.shared_folders import create_runtime_folders
 from gpuwho.live.snapshot import Snapshotter
@@ -53,6 +54,7 @@ class Collector:
         self._write_lock = Lock(state_dir, WRITE_LOCK)
         self._resident_lock = Lock(state_dir, RESIDENT_LOCK)
         self._sampler: GaugeSampler | None = None
+        self._fault_recorder = health.FaultRecorder()
         self._server_file = ServerFile(state_dir, describe_host(), warn)
         self._listings: list[Listing] | None = None
         self._unechoed: list[Line] = []
@@ -169,12 +171,21 @@ class Collector:
         tick = Tick(checkpoint, seen)
         self._store.add(tick.events, tick.usage)
         self._unechoed += tick.events
+        patience_s = timeout_s or self._snapshotter.patience_s()
+        faults = self._sampler.take_faults() if self._sampler else []
+        self._check_health(checkpoint, snapshot.gpus if snapshot else [], faults, patience_s)
         if sampler := self._sampler:
-            patience_s = timeout_s or self._snapshotter.patience_s()
-            self._store.add_gauges(sampler.tick(seen, checkpoint.open, patience_s, parting=timeout_s is not None))
+            parting = timeout_s is not None
+            self._store.add_gauges(sampler.tick(seen, checkpoint.open, faults, patience_s, parting))
             line = sampler.recorder.line_in_progress()
             checkpoint.gauges = orjson.dumps(line).decode() if line else ""
         return seen.trouble, snapshot
+
+    def _check_health(self, checkpoint: Checkpoint, gpus: list[Gpu], faults: list[Fault], timeout_s: float) -> None:
+        """Says what the snapshot shows. What is recorded now is in the next one."""
+        for message in health.changes(checkpoint.failing, gpus):
+            self._warn(message)
+        self._attempt("record XIDs", lambda: self._fault_recorder.tick(self._snapshotter, gpus, faults, timeout_s))
 
     def _describe_server(self, checkpoint: Checkpoint) -> None:
         name, listings = self._snapshotter.settings.server_name, self._listings or ()

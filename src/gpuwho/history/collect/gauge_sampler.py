@@ -3,7 +3,7 @@
 import os
 
 from gpuwho.devices import Device, backend
-from gpuwho.devices.readings import Reading
+from gpuwho.devices.readings import Fault, Reading
 from gpuwho.errors import DriverError
 from gpuwho.history import Line
 from gpuwho.history.collect.gauge_rows import Incident, Recorder, Sample
@@ -22,7 +22,12 @@ class GaugeSampler:
         self._readable: list[Device] = []
         self._errors: dict[str, list[Reading]] = {}
 
-    def tick(self, seen: Observation, stays: list[OpenStay], timeout_s: float, parting: bool) -> list[Line]:
+    def take_faults(self) -> list[Fault]:
+        return self._listener.take_faults()
+
+    def tick(
+        self, seen: Observation, stays: list[OpenStay], faults: list[Fault], timeout_s: float, parting: bool
+    ) -> list[Line]:
         """The lines that this tick completes. The last, `parting` tick reads the counters to close its rows."""
         clock = Clock(seen.now, seen.booted, seen.boot, backend().driver_stamp())
         monitor, listener = self._monitor, self._listener
@@ -31,7 +36,7 @@ class GaugeSampler:
         sizes: dict[str | None, dict[str, int | None]] = {device.id: {} for device in devices}
         for stay in stays:
             sizes.get(stay.uuid, {})[stay.id] = stay.mem_bytes
-        incidents: list[Incident] = [*listener.take_faults()]
+        incidents: list[Incident] = [*faults]
         for lost in [device for device in self._readable if device.id not in sizes]:
             trouble = seen.trouble or next((trouble for device, trouble in views if device.is_same(lost)), None)
             incidents.append((seen.now, lost.key, trouble or "the driver no longer lists it"))

@@ -125,6 +125,8 @@ class Checkpoint(Struct):
     """A second copy, in case server.json is lost."""
     gauges: str = ""
     """The line of the gauge file that is in progress."""
+    failing: list[str] = msgspec.field(default_factory=list)
+    """The ids of the cards that have been reported as failing, so that it is said only once."""
 
     def follow_clock(self, boot: str | None, booted: float) -> None:
         step_s = step_between(self.booted, booted) if boot == self.boot else 0.0

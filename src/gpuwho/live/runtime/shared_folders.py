@@ -1,23 +1,31 @@
 """The folders that every user can write to. They are sticky, so a file's owner is its author."""
 
 import posix
+import time
 
 from gpuwho import files, places
 from gpuwho.errors import GpuwhoError
 
 QUEUE, LEASES, SPOOL, MARKS = "queue", "leases", "spool", "marks"
+DRAINS, CLEARED = "drains", "cleared"
+RUNTIME_FOLDERS, STATE_FOLDERS = (QUEUE, LEASES, CLEARED), (SPOOL, MARKS, DRAINS)
+# The collector's file of fatal faults, beside the folders.
+FAULTS = "faults"
 STICKY = 0o1777
 # Far above any real queue. Reading a flood would hold up every snapshot, the collector's too.
-_NAME_LIMITS = {LEASES: 4096, QUEUE: 40_000}
+_NAME_LIMITS = {LEASES: 4096, QUEUE: 40_000, DRAINS: 4096, CLEARED: 4096}
+# A file system's clock is coarse, so a second change that soon after the first may leave a folder's time as it was.
+_SETTLED_S = 2.0
+_empty_since: dict[str, float] = {}
 
 
 def create_runtime_folders() -> None:
-    for name in (QUEUE, LEASES):
+    for name in RUNTIME_FOLDERS:
         files.make_folder(f"{places.runtime_dir()}/{name}", STICKY)
 
 
 def create_spool(state_dir: str) -> None:
-    for name in (SPOOL, MARKS):
+    for name in STATE_FOLDERS:
         files.make_folder(f"{state_dir}/{name}", STICKY)
 
 
@@ -41,6 +49,22 @@ def names_in(folder: str) -> list[str]:
         return posix.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def is_empty(folder: str) -> bool:
+    """Also if it is missing, or closed to this user. Costs one stat while it stays empty."""
+    try:
+        changed = posix.stat(folder).st_ctime
+        if _empty_since.get(folder) == changed:
+            return True
+        is_settled = abs(time.time() - changed) > _SETTLED_S
+        if posix.listdir(folder):
+            return False
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return True
+    if is_settled:
+        _empty_since[folder] = changed
+    return True
 
 
 def refuse_flood(runtime_dir: str, kind: str, names: list[str]) -> list[str]:

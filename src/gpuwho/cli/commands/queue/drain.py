@@ -1,0 +1,46 @@
+"""Take GPUs out of use, and let their jobs finish; needs root or the queue's admin group."""
+
+import os
+
+from gpuwho import places
+from gpuwho.cli.options import GlobalOptions, flag
+from gpuwho.cli.terminal import warn, write
+from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.live.runtime import drains
+from gpuwho.live.runtime.orders import check_entitled
+from gpuwho.live.runtime.shared_folders import DRAINS, create_where_entitled
+from gpuwho.queue.state import QueueReader
+from gpuwho.queue.waiter import wake_successors
+from gpuwho.text import inert
+
+
+class Options(GlobalOptions):
+    gpus: list[list[int | str]] = flag("", "an index, a UUID or a list", nargs="+", type="gpu")
+    reason: str = flag("--reason", "why, for everyone to read", "", metavar="TEXT")
+
+
+def check_may_drain(options: GlobalOptions, group: str | None) -> None:
+    create_where_entitled(options.given_state_dir)
+    folder = f"{options.state_dir}/{DRAINS}"
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise GpuwhoError(f"cannot write to {folder}: run `gpuwho collect` once as root")
+    check_entitled(folder, group, drains.DEED)
+
+
+def main(options: Options) -> None:
+    reason = inert(options.reason.strip())
+    if len(reason) > drains.REASON_LIMIT:
+        raise InputError(f"--reason takes at most {drains.REASON_LIMIT} characters, not {len(reason)}")
+    snapshotter = options.snapshotter()
+    group = snapshotter.settings.queue_admin_group
+    check_may_drain(options, group)
+    gpus = snapshotter.snapshot([name for names in options.gpus for name in names], with_leases=False).gpus
+    for gpu in gpus:
+        if not gpu.uuid:
+            raise GpuwhoError(f"GPU {gpu.index} gives no UUID, so it cannot be drained ({gpu.reason})")
+    for gpu in gpus:
+        drains.drain(options.state_dir, gpu.device.key, reason or None, group)
+    write("".join(f"GPU {gpu.index} is drained; running jobs carry on\n" for gpu in gpus))
+    if places.shares_runtime_dir() and os.path.realpath(options.state_dir) != os.path.realpath(places.SHARED_STATE_DIR):
+        warn(f"only commands whose state directory is {options.state_dir} will see this")
+    wake_successors(QueueReader(snapshotter))

@@ -1,0 +1,61 @@
+"""Put drained or failing GPUs back into use; needs root or the queue's admin group."""
+
+from gpuwho import places
+from gpuwho.cli.commands.queue.drain import check_may_drain
+from gpuwho.cli.options import GlobalOptions, flag
+from gpuwho.cli.terminal import warn, write
+from gpuwho.devices import Device, select
+from gpuwho.errors import DriverError, GpuwhoError
+from gpuwho.live.model import Gpu
+from gpuwho.live.runtime import drains, faults
+from gpuwho.live.snapshot import Snapshotter
+from gpuwho.queue.state import QueueReader
+from gpuwho.queue.waiter import wake_successors
+from gpuwho.text import inert
+
+
+class Options(GlobalOptions):
+    gpus: list[list[int | str]] = flag("", "an index, a UUID or a list", nargs="+", type="gpu")
+
+
+def _choose(names: list[int | str], snapshotter: Snapshotter, drained: dict[str, str]) -> dict[Device, Gpu | None]:
+    """A drained card that the driver does not list has no Gpu, and goes by its id alone."""
+    indices = [name for name in names if isinstance(name, int)]
+    try:
+        listed = {gpu.device: gpu for gpu in snapshotter.snapshot(with_leases=False).gpus}
+    except DriverError as error:
+        if indices or not drained:
+            raise
+        warn(str(error))
+        listed = {}
+    for device in select(indices, list(listed)):
+        if not device.id:
+            raise GpuwhoError(f"GPU {device.index} gives no UUID: name it by the one that `gpuwho doctor` shows")
+    gone = [Device(card_id, -1) for card_id in drained.keys() - {device.id for device in listed}]
+    return {device: listed.get(device) for device in select(names, [*listed, *gone])}
+
+
+def main(options: Options) -> None:
+    snapshotter = options.snapshotter()
+    group = snapshotter.settings.queue_admin_group
+    check_may_drain(options, group)
+    drained = drains.read_drains(options.state_dir, group)
+    chosen, lines = _choose([name for names in options.gpus for name in names], snapshotter, drained), []
+    for device, gpu in chosen.items():
+        label = f"GPU {gpu.index}" if gpu else device.key
+        drains.undrain(options.state_dir, device.key, group)
+        if device.key in drained:
+            lines.append(f"{label} is no longer drained")
+        if gpu and gpu.failing:
+            faults.clear(places.runtime_dir(), gpu, group)
+            lines.append(f"{label} no longer counts as failing, until a new error: acknowledged {gpu.failing}")
+        elif device.key not in drained and not (gpu and gpu.drained):
+            lines.append(f"{label} was neither drained nor failing")
+    write("".join(f"{inert(line)}\n" for line in lines))
+    wake_successors(QueueReader(snapshotter))
+
+    gpus = [gpu for gpu in chosen.values() if gpu]
+    snapshotter.mark_withheld(gpus)
+    for gpu in gpus:
+        if gpu.drained:
+            raise GpuwhoError(f"GPU {gpu.index} is still drained in another state directory, {gpu.drained}")

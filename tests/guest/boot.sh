@@ -7,8 +7,9 @@ root=$work/root
 
 if [ ! -e $root/vmlinuz ]; then
     rm -rf $root && mkdir -p $work
+    # debootstrap does not resolve virtual packages, so dbus, which libpam-systemd needs as one, is named.
     # shellcheck disable=SC1091
-    debootstrap --include=systemd-sysv,dbus-user-session,libpam-systemd,udev,procps,python3,linux-image-cloud-amd64 \
+    debootstrap --include=systemd-sysv,dbus,dbus-user-session,libpam-systemd,udev,procps,python3,linux-image-cloud-amd64 \
         "$(. /etc/os-release && echo "$VERSION_CODENAME")" $root ${MIRROR:+"$MIRROR"}
 fi
 

@@ -1,4 +1,5 @@
 /* The simulated calls that describe a card. */
+#include <stdio.h>
 #include <string.h>
 
 #include "session.h"
@@ -38,6 +39,16 @@ EXPORTED nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigne
 {
     ENTER("uuid", device, AS_COUNTED);
     return copy_text(uuid, size, call.gpu->uuid);
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
+{
+    ENTER("pci_info", device, AS_COUNTED);
+    if (call.gpu->bus == ALL_ONES)
+        return NVML_ERROR_NOT_SUPPORTED;
+    *pci = (nvmlPciInfo_t){.domain = (uint16_t)(call.gpu->bus >> 8), .bus = (uint8_t)call.gpu->bus};
+    snprintf(pci->busId, sizeof pci->busId, "%08X:%02X:00.0", pci->domain, pci->bus);
+    return NVML_SUCCESS;
 }
 
 EXPORTED nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t *rates)

@@ -77,12 +77,13 @@ static bool parse_gpu(char *rest)
     if (scenario.gpu_count == GPU_LIMIT)
         return false;
     struct sim_gpu gpu = {.name = "NVIDIA H100 80GB HBM3", .total = 81559ull << 20, .reserved = 480ull << 20,
-                          .persistence = 1, .watts = 70, .sm_clock = 1980, .mem_clock = 2619, .celsius = 30};
+                          .persistence = 1, .watts = 70, .sm_clock = 1980, .mem_clock = 2619, .celsius = 30,
+                          .bus = scenario.gpu_count + 1};
     snprintf(gpu.uuid, sizeof gpu.uuid, "GPU-51300000-0000-4000-8000-%012zx", scenario.gpu_count);
     bool parsed = parse_fields(rest, (struct field[]){TEXT(gpu, name), TEXT(gpu, uuid), NUMBER(gpu, total),
                                                       NUMBER(gpu, reserved), NUMBER(gpu, unlisted),
                                                       NUMBER(gpu, util), NUMBER(gpu, mig), NUMBER(gpu, accounting),
-                                                      NUMBER(gpu, permissive), NUMBER(gpu, numa),
+                                                      NUMBER(gpu, permissive), NUMBER(gpu, numa), NUMBER(gpu, bus),
                                                       NUMBER(gpu, persistence), NUMBER(gpu, watts),
                                                       NUMBER(gpu, sm_clock), NUMBER(gpu, mem_clock),
                                                       NUMBER(gpu, celsius), NUMBER(gpu, tx_kb), NUMBER(gpu, rx_kb),

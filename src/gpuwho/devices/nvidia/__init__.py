@@ -41,7 +41,10 @@ def driver_stamp() -> str | None:
         return None
 
 
-def job_variables(devices: Sequence[Device]) -> dict[str, str]:
+def job_variables(devices: Sequence[Device], by_index: bool = False) -> dict[str, str]:
+    if by_index:
+        indices = ",".join([str(device.index) for device in devices])
+        return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {"CUDA_VISIBLE_DEVICES": ",".join([device.key for device in devices])}
 
 

@@ -1,4 +1,4 @@
-"""A card's gauges and counters, and its processes' utilization."""
+"""A card's gauges, counters and bus address, and its processes' utilization."""
 
 import time
 from collections.abc import Callable
@@ -70,6 +70,11 @@ def read_errors(device: Device) -> list[Reading]:
 
 def read_counters(device: Device) -> list[Reading]:
     return [_read(device, pynvml.nvmlDeviceGetTotalEnergyConsumption), *read_errors(device), *_slowdowns(device)]
+
+
+def read_bus_address(device: Device) -> Reading:
+    pci, code = ask(device, pynvml.nvmlDeviceGetPciInfo)
+    return reason_for(code) if code else int(pci.domain << 16 | pci.bus << 8 | pci.device)
 
 
 def read_activity(device: Device, look_back_s: float) -> dict[int, float] | None:

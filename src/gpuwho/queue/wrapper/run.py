@@ -19,6 +19,7 @@ from gpuwho.queue.state import QueueReader, remove_files
 from gpuwho.queue.turn_pipe import TurnPipe
 from gpuwho.queue.waiter import Waiter, amend_lease, wake_successors
 from gpuwho.queue.wakeup import Wakeup
+from gpuwho.queue.wrapper.variables import JobVariables
 from gpuwho.queue.wrapper.watchdog import Limits, Watchdog
 from gpuwho.units import format_span
 
@@ -53,10 +54,16 @@ def _callers_environment() -> dict[bytes, bytes]:
 
 class Run:
     def __init__(
-        self, reader: QueueReader, job: Job, limits: Limits, state_dir: str, say: Callable[[str], None]
+        self,
+        reader: QueueReader,
+        job: Job,
+        limits: Limits,
+        variables: JobVariables,
+        state_dir: str,
+        say: Callable[[str], None],
     ) -> None:
         self._reader, self._job, self._limits, self._state_dir, self._say = reader, job, limits, state_dir, say
-        self._runtime_dir = reader.runtime_dir
+        self._runtime_dir, self._job_variables = reader.runtime_dir, variables
         # What the caller ignores, as under nohup, stays ignored.
         self._ending = [number for number in _ENDING if signal.getsignal(number) != signal.SIG_IGN]
         self._awaited = {*self._ending, CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT, *_SUSPENDING}
@@ -137,7 +144,9 @@ class Run:
             self._say(f"timed out after {timeout_s:g} s: {waiter.why}")
             return False
         self._job, self._wakeup, self._waiter = holder, wakeup, waiter
-        self._variables = self._reader.snapshotter.backend.job_variables(waiter.granted)
+        self._variables = self._job_variables.for_grant(
+            holder.gpus, self._reader.snapshotter.snapshot(with_leases=False).gpus
+        )
         return True
 
     def _write_ticket(self) -> None:

@@ -6,7 +6,7 @@ It exits as the command did; 124: stopped or timed out, 125: our own error, 126 
 import os
 
 from gpuwho import _native, places
-from gpuwho.cli.options import GlobalOptions, flag, gpu_flag
+from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, switch
 from gpuwho.cli.terminal import warn
 from gpuwho.errors import DriverTimeout, GpuwhoError, InputError, WaitTimeout
 from gpuwho.live.runtime import shared_folders
@@ -17,6 +17,7 @@ from gpuwho.procs.user_names import user_names
 from gpuwho.queue.policy import impossibility
 from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.queue.wrapper.run import OWN_ERROR, STOPPED, Run
+from gpuwho.queue.wrapper.variables import JobVariables
 from gpuwho.queue.wrapper.watchdog import Limits
 from gpuwho.settings import Settings
 
@@ -32,6 +33,10 @@ class Options(GlobalOptions):
     stall: float = flag("--stall", "stop it after this long with no GPU work and no turn", 0, type="seconds")
     mem_max: int = flag("--mem-max", "stop it above this much host memory", 0, type="size")
     vram_max: int = flag("--vram-max", "stop it above this much memory on a GPU", 0, type="size")
+    indices: bool = switch(
+        "--indices", "name its GPUs by index (default for DeepSpeed, vLLM, SGLang)", group="optional"
+    )
+    uuids: bool = switch("--uuids", "name its GPUs by UUID (default for other commands)", group="optional")
     job_id: str | None = flag("--job", "record a job window under this id, and print its summary", metavar="ID")
     words: list[str] = flag("", "the command and its arguments", nargs="*", metavar="-- COMMAND")
 
@@ -60,8 +65,7 @@ def _limits(options: Options, settings: Settings) -> Limits:
     return limits
 
 
-def _job(options: Options, reader: QueueReader) -> Job:
-    state = QueueState()
+def _job(options: Options, reader: QueueReader, state: QueueState) -> Job:
     has_short_timeout = 0 < options.timeout < reader.snapshotter.patience_s()
     reader.read_cards(state, max(options.timeout, 0.5) if has_short_timeout else None)
     if has_short_timeout and isinstance(state.driver_error, DriverTimeout):
@@ -96,9 +100,12 @@ def main(options: Options) -> int:
         reader = QueueReader(options.snapshotter())
         prepare_folders(options)
         limits = _limits(options, reader.settings)
-        job = _job(options, reader)
+        state = QueueState()
+        job = _job(options, reader, state)
         job.budget_s = limits.budget_s
-        run = Run(reader, job, limits, options.state_dir, warn)
+        indices = options.indices if options.indices or options.uuids else None
+        variables = JobVariables(reader.snapshotter, options.words, indices, state.gpus, warn)
+        run = Run(reader, job, limits, variables, options.state_dir, warn)
         if options.job_id is None:
             exit_code = run.execute(options.words, options.timeout or None)
         else:

@@ -18,9 +18,29 @@ all_run() { for unit in $UNITS; do systemctl -q is-enabled "$unit" && systemctl 
 collector() { systemctl show -P MainPID gpuwho.service; }
 # A job that shows on the card until it is killed.
 JOB='echo "process pid=$$ mem=4G util=50 tied=1" >>/opt/check/scenario; exec sleep 3600'
+# A job that notes its pid, and takes 512 MB once it is told to.
+GROWER='echo $$ >job.pid; until [ -e grow ]; do sleep 1; done; exec python3 -c "x = bytes(range(256)) * 2_000_000; import signal; signal.pause()"'
+manager_has_stopped() { [ "$(systemctl show -P ActiveState "user@$(id -u "$1").service")" = inactive ]; }
+# A real login of $1 that leaves the job behind, and logs out once it runs.
+log_in_and_out() {
+    runuser -l "$1" -w GPUWHO_SIM_SCENARIO -c "test -S \$XDG_RUNTIME_DIR/bus && grep session- /proc/self/cgroup || exit
+        nohup gpuwho run --mem-max 150M -- sh -c '$GROWER' >job.log 2>&1 &
+        until [ -s job.pid ] || ! kill -0 \$!; do sleep 1; done"
+}
+outlives_the_login() {
+    # A session that still has processes keeps its manager. So cy, who logs out later and leaves none, is the clock.
+    runuser -l cy -c 'test -S $XDG_RUNTIME_DIR/bus'
+    soon 'manager_has_stopped cy'
+    kill -0 "$(cat "/home/$1/job.pid")"
+    has "$2" <"/proc/$(cat "/home/$1/job.pid")/cgroup"
+    touch "/home/$1/grow"
+    soon "grep -q 'stopping job' /home/$1/job.log"
+    has "host memory.* $3 the limit of 150" <"/home/$1/job.log"
+    soon "[ ! -e /proc/$(cat "/home/$1/job.pid") ]"
+}
 
 first_boot() {
-    useradd -m ana && useradd -m bo
+    useradd -m ana && useradd -m bo && useradd -m cy
     printf 'gpu accounting=1 metered=1\n' >scenario && chmod 666 scenario
 
     step 'install with no driver'
@@ -95,6 +115,12 @@ second_boot() {
         $who systemd-run -q --scope ${who:+--user} -u "login-$RANDOM" sh -c 'gpuwho run --mem-max 150M -- sh -c "$0"; echo "exit $?"' "$hog" >hog.log 2>&1
         has 'gpuwho-.*scope' <hog.log && grep -q 'reached the limit' hog.log && grep -q 'exit 124' hog.log || false
     done
+
+    step 'a job with --mem-max outlives the login: sampled, or in a scope if its user lingers'
+    log_in_and_out bo
+    outlives_the_login bo 'session-.*scope' passed
+    log_in_and_out ana
+    outlives_the_login ana 'gpuwho-.*scope' reached
 
     step 'remove keeps history and settings; purge takes them'
     systemctl start gpuwho-serve.service

@@ -16,6 +16,7 @@ behind() { (umask 077 && "$@") || true & }
 starts() { cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"start"'; }
 all_run() { for unit in $UNITS; do systemctl -q is-enabled "$unit" && systemctl -q is-active "$unit" || return; done; }
 collector() { systemctl show -P MainPID gpuwho.service; }
+drained() { as bo gpuwho --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["gpus"][0]["drained"])'; }
 # A job that shows on the card until it is killed.
 JOB='echo "process pid=$$ mem=4G util=50 tied=1" >>/opt/check/scenario; exec sleep 3600'
 # A job that notes its pid, and takes 512 MB once it is told to.
@@ -95,7 +96,8 @@ first_boot() {
     systemctl start gpuwho-push.service || true
     soon 'journalctl -u gpuwho-push | grep -q "Connection refused"'
 
-    step 'reboot, with a job running'
+    step 'reboot, with a job running on a drained card'
+    gpuwho drain 0 --reason x
     touch rebooted && systemctl reboot
 }
 
@@ -105,7 +107,13 @@ second_boot() {
     [ "$(starts) $(cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"end"')" = '3 3' ]
     gpuwho report --day | has 'went unobserved'
     as ana gpuwho job list | has '^first '
-    as bo gpuwho run -- true
+
+    step 'a drain survives the reboot, until undrain'
+    drained | has '\bx\b'
+    ! as bo gpuwho run --timeout 2 -- true || false
+    gpuwho undrain 0
+    drained | has '^None$'
+    as bo gpuwho run --timeout 60 -- true
 
     step '--mem-max is a scope, for root and for a user'
     hog='grep -o "gpuwho-.*scope" /proc/self/cgroup; exec python3 -c "x = bytes(range(256)) * 2_000_000"'

@@ -9,12 +9,11 @@ from cpython.pythread cimport (
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport atoi, calloc, free, getenv, realloc
-from libc.string cimport strcpy, strlen
+from libc.string cimport memset, strcpy, strerror, strlen
 from posix.fcntl cimport F_RDLCK, F_UNLCK, F_WRLCK, SEEK_SET, fcntl, flock
 from posix.ioctl cimport ioctl
 from posix.resource cimport RLIMIT_NOFILE, getrlimit, rlimit
-from posix.signal cimport sigaddset, sigemptyset, siginfo_t, sigset_t
-from posix.time cimport timespec
+from posix.signal cimport sigaddset, sigemptyset, sigset_t
 from posix.unistd cimport close, getpid
 
 

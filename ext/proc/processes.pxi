@@ -52,7 +52,7 @@ cdef class ProcessFacts:
 
     cdef readonly object start_ticks, parent_pid, uid
     cdef readonly str name, command, program
-    cdef readonly bint zombie
+    cdef readonly bint zombie, stopped
 
 
 cdef ProcessFacts convert_process(process *source):
@@ -63,7 +63,7 @@ cdef ProcessFacts convert_process(process *source):
     facts.name = decode(source.stat.name, source.stat.name_length)
     facts.command = decode(source.command, source.command_length)
     facts.program = decode(source.command, source.program_length)
-    facts.zombie = source.stat.state in b"ZX"
+    facts.zombie, facts.stopped = source.stat.state in b"ZX", source.stat.state in b"Tt"
     return facts
 
 

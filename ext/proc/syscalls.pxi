@@ -13,8 +13,18 @@ cdef extern from "<sys/prctl.h>":
 cdef extern from "<fnmatch.h>" nogil:
     int c_fnmatch "fnmatch"(const char *pattern, const char *text, int flags)
 
-cdef extern from "<signal.h>" nogil:
-    int sigtimedwait(const sigset_t *, siginfo_t *, const timespec *)
+cdef extern from "proc/spawn.h" nogil:
+    struct launch:
+        const char *path
+        char **arguments
+        char **environment
+        sigset_t blocked
+        int lease, error
+        uint64_t tag
+        bint lease_failed
+
+    int spawn_command(launch *)
+    int c_send_signal_to_pipe "send_signal_to_pipe"(int number, int pipe_end)
 
 
 def take_life_lock(int descriptor):
@@ -44,21 +54,39 @@ def fnmatch(bytes pattern not None, bytes text not None):
     return c_fnmatch(pattern, text, 0) == 0
 
 
-def await_signal(numbers, double timeout_s):
-    """The number, code and sender's uid of one of these blocked signals. None: the time ran out, or was interrupted.
+def send_signal_to_pipe(int number, int pipe_end):
+    """Unlike a handler in Python, this one tells who sent the signal."""
+    if c_send_signal_to_pipe(number, pipe_end):
+        PyErr_SetFromErrno(OSError)
 
-    Python's own sigtimedwait returns garbage if the process was stopped until after the deadline.
-    """
-    cdef sigset_t wanted
-    cdef siginfo_t info
-    cdef timespec timeout
-    cdef int received
-    sigemptyset(&wanted)
-    for number in numbers:
-        sigaddset(&wanted, number)
-    timeout_s = min(max(timeout_s, 0), 86400)
-    timeout.tv_sec = <long>timeout_s
-    timeout.tv_nsec = <long>((timeout_s - timeout.tv_sec) * 1e9)
-    with nogil:
-        received = sigtimedwait(&wanted, &info, &timeout)
-    return (received, info.si_code, info.si_uid) if received > 0 else None
+
+cdef char **as_array(list texts) except NULL:
+    cdef bytes text
+    cdef char **array = <char **>calloc(len(texts) + 1, sizeof(char *))
+    if not array:
+        raise MemoryError
+    for position, text in enumerate(texts):
+        array[position] = text
+    return array
+
+
+def spawn(bytes path not None, list arguments not None, list environment not None, blocked, int lease, uint64_t tag):
+    """The command's pid. An OSError has `path` as its file name, unless the lease could not be written."""
+    cdef launch start
+    cdef int pid
+    memset(&start, 0, sizeof(start))
+    start.path, start.lease, start.tag = path, lease, tag
+    sigemptyset(&start.blocked)
+    for number in blocked:
+        sigaddset(&start.blocked, number)
+    try:
+        start.arguments = as_array(arguments)
+        start.environment = as_array(environment)
+        with nogil:
+            pid = spawn_command(&start)
+    finally:
+        free(start.arguments)
+        free(start.environment)
+    if pid < 0:
+        raise OSError(start.error, strerror(start.error).decode(), None if start.lease_failed else path)
+    return pid

@@ -2,7 +2,8 @@
 
 from gpuwho.text import inert
 
-_LARGEST = 1e18
+# Every release reads numbers below 1e18.
+LARGEST = 9e17
 
 
 def encode(fields: dict[str, object]) -> bytes:
@@ -13,7 +14,7 @@ def encode(fields: dict[str, object]) -> bytes:
 
 def _as_text(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.4f}"
+        return f"{min(value, LARGEST):.4f}"
     return ",".join(map(str, value)) if isinstance(value, (list, tuple)) else str(value)
 
 
@@ -28,7 +29,7 @@ def decode(content: bytes) -> list[dict[str, str]]:
 def number(text: str) -> float:
     """Raises ValueError unless the number is finite and not negative."""
     value = float(text)
-    if not 0 <= value < _LARGEST:
+    if not 0 <= value < 1e18:
         raise ValueError(f"{text} is out of range")
     return value
 

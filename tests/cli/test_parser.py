@@ -24,7 +24,7 @@ pieces = st.sampled_from(HOT_PIECES * 4 + [[word] for word in ODD_WORDS])
 
 
 def values(options):
-    return {name: getattr(options, name) for name in dir(options) if name[0] != "_" and name != "snapshotter"}
+    return {name: value for name in dir(options) if name[0] != "_" and not callable(value := getattr(options, name))}
 
 
 @given(st.lists(pieces, max_size=5))

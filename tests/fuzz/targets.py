@@ -31,6 +31,7 @@ from gpuwho.jsonline import encode
 from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.model import Process
 from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import Job
 from gpuwho.procs.clock import Clock
 from gpuwho.procs.owners.cgroups import parse_cgroups
 from gpuwho.procs.owners.mounts import hides_pids, host_paths
@@ -178,9 +179,8 @@ def _history(sample):
 
 def seeds(name):
     server = b'{"v":1,"id":"%s","hostname":"a","cores":1,"gpus":[{"uuid":"GPU-0","index":0,"name":"H"}]}' % (b"a" * 32)
-    job = leases.Job().changed(
-        id="a1", uid=0, label="x", vram=5.0, among=("GPU-0",), gpus=("GPU-0",), since=NOW, budget_s=3.0
-    )
+    job = Job("a1", 0)
+    vars(job).update(label="x", vram=5.0, among=("GPU-0",), gpus=("GPU-0",), since=NOW, budget_s=3.0)
     container = b"0::/user.slice/user-1001.slice/user@1001.service/user.slice/libpod-" + b"a" * 64 + b".scope"
     return {
         "proc": [b"7 (a) b) S 1 " + b"0 " * 17 + b"4242 4096\n", b"Name:\tx\nUid:\t1\t2\n", b"a\0b c\0"],
@@ -198,7 +198,7 @@ def seeds(name):
         "times": [b"2026-03-01 14:30:05+03:00|now", b"7d", b"@1790000000", b"2026-03", b"9999-12-31T23:59Z"],
         "logs": [_history(sample) + server for sample in ("0.1.2", "1", "jobs-1")],
         "tickets": [
-            *(kvlines.encode(job.changed(state=state).to_fields()) for state in ("waiting", "held", "lent")),
+            *(kvlines.encode(job.entering(state, job.since).to_fields()) for state in ("waiting", "held", "lent")),
             *(path.read_bytes() for path in sorted(TESTS.glob("queue/formats/*/*"))),
         ],
         "marks": [path.read_bytes() for path in sorted(SAMPLES.glob("*/marks/*"))],

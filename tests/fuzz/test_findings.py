@@ -27,8 +27,8 @@ def windows(moment, quarter, day):
     return [(moment, NOW), (utc(f"{quarter} 00:00"), moment), (utc(f"{day} 00:00"), moment), REFUSED]
 
 
-def ticket(state):
-    return {"jobs": [(state, "a1", "x", 5, ["GPU-0"], 3.0)], "stopped": [], "turns": [], "days": []}
+def ticket(state, gpus=("GPU-0",)):
+    return {"jobs": [(state, "a1", "x", 5, list(gpus), 3.0)], "stopped": [], "turns": [], "days": []}
 
 
 EXPECTED = {
@@ -51,7 +51,7 @@ EXPECTED = {
     "times-seed-3": [REFUSED, REFUSED, REFUSED, (utc("2026-03-01 00:00"), utc("2026-04-01 00:00"))],
     # Held back to a moment that is in the year 9999 in every time zone.
     "times-seed-4": [REFUSED, *windows(253_402_200_000, "9999-10-01", "9999-12-30")[1:]],
-    "tickets-seed-0": ticket("waiting"),
+    "tickets-seed-0": ticket("waiting", []),
     "tickets-seed-1": ticket("running"),
     "tickets-seed-2": ticket("waiting"),
     "tickets-seed-3": {"jobs": [], "stopped": [("5f0c11aa", 7200, 3600)], "turns": [3], "days": [("2026-09-21", 7200)]},

@@ -5,14 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuwho.devices import Device
-from gpuwho.live.runtime.leases import CLASSES, Job
+from gpuwho.live.runtime.job import CLASSES, Job
 from gpuwho.queue.policy import DeviceLanes, decide, in_order
 
 NOW, AGING_S = 1e6, 600
 
 
 def job(name, uid=1, label="", arrived=NOW, **more):
-    return Job().changed(id=str(name), uid=uid, label=label, arrived=arrived, **more)
+    return changed(Job(str(name), uid), label=label, arrived=arrived, **more)
+
+
+def changed(job, **values):
+    vars(job := job.copy()).update(values)
+    return job
 
 
 def order(waiters, served=()):
@@ -95,11 +100,11 @@ def test_nobody_starves_in_an_endless_stream_of_urgent_small_jobs(seed):
         while len(waiters) < 12:
             label = luck.choice(["a", f"new{len(ends)}"])
             waiters.append(job(luck.random(), luck.randrange(4), label, now, job_class="interactive", vram=10))
-        waiters += [victim.changed(arrived=now)] * (minute == 10)
+        waiters += [changed(victim, arrived=now)] * (minute == 10)
         for verdict in decide(in_order(waiters, served, now, AGING_S), holders, cards):
             if verdict.gpus:
                 waiters.remove(verdict.job)
-                holders.append(verdict.job.changed(gpus=verdict.gpus))
+                holders.append(changed(verdict.job, gpus=verdict.gpus))
                 ends[verdict.job.id] = now + 60 * luck.randint(1, 9)
                 served[verdict.job.uid, None] = served[verdict.job.uid, verdict.job.label] = now
         if "victim" in ends:

@@ -86,7 +86,7 @@ def test_a_two_gpu_job_is_not_starved_by_ten_small_ones(server, shared_queue):
     small = [shared_queue.waiting(uid=BO) for _ in range(10)]
     first.finish()
     assert shared_queue.reasons()[:2] == [
-        "it needs 2 GPUs at once, and every lane is held on all but 1",
+        "it needs 2 GPUs at once, and only 1 has room so far",
         "a lane is free, but others come first",
     ]
     second.finish()
@@ -230,13 +230,13 @@ def test_a_claim_that_outlived_its_time_is_not_acted_on(server, queue):
     script = """
 import os, signal, sys
 from gpuwho.cli import main
-from gpuwho.queue import waiter
-amend = waiter.amend_lease
+from gpuwho.queue import job_files
+amend = job_files.amend_lease
 def stop_first(*arguments, **keywords):
-    waiter.amend_lease = amend
+    job_files.amend_lease = amend
     os.kill(os.getpid(), signal.SIGSTOP)
     return amend(*arguments, **keywords)
-waiter.amend_lease, sys.argv[1:] = stop_first, ["run", "--", "echo", "ran"]
+job_files.amend_lease, sys.argv[1:] = stop_first, ["run", "--", "echo", "ran"]
 main()
 """
     late = server.spawn(sys.executable, "-c", script, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)

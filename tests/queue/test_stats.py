@@ -26,7 +26,7 @@ def test_a_row_a_day_with_holds_split_at_midnight(server):
     keys = "held", "active", "busy", "holds", "wait_p50", "wait_p90", "wait_max"
     assert [before[key] for key in keys] == [HOUR, HOUR, 1, 1, 60, 60, 60]
     assert [after[key] for key in keys] == [5 * HOUR, HOUR, 5, 3, 1, 9, 9]
-    assert "500%" in server.output("stats")
+    assert " 5.0 " in server.output("stats")
     assert "wide\\x1b 80%, night 20%" in server.output("stats")
     assert [len(server.json("stats", "--days", days)["days"]) for days in (1, 2, 30)] == [0, 1, 3]
 

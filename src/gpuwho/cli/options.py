@@ -6,8 +6,10 @@ from gpuwho import __version__, places
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
+    from gpuwho.live.ignore_rules import IgnoreRules
     from gpuwho.live.snapshot import Snapshotter
 
 
@@ -62,14 +64,34 @@ class GlobalOptions:
     def state_dir(self) -> str:
         return self.given_state_dir or places.state_dir()
 
+    def rules(self, warn: Callable[[str], None] | None = None) -> IgnoreRules:
+        from gpuwho.live.ignore_rules import load_rules
+
+        return load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore, warn)
+
     def snapshotter(self, quiet: bool = False) -> Snapshotter:
         from gpuwho.cli.terminal import warn
-        from gpuwho.live.ignore_rules import load_rules
         from gpuwho.live.snapshot import Snapshotter
         from gpuwho.settings import load_settings
 
-        rules = load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore, None if quiet else warn)
-        return Snapshotter(rules, load_settings(), self.given_state_dir)
+        return Snapshotter(self.rules(None if quiet else warn), load_settings(), self.given_state_dir)
+
+    def lenient_snapshotter(self) -> Snapshotter:
+        """For the commands that must work despite a mistake in the settings or the rules."""
+        from gpuwho.cli.terminal import warn
+        from gpuwho.errors import InputError
+        from gpuwho.live.ignore_rules import IgnoreRules, parse_rule
+        from gpuwho.live.snapshot import Snapshotter
+        from gpuwho.settings import salvage_settings
+
+        rules, (settings, mistake) = IgnoreRules(list(map(parse_rule, self.ignore or ()))), salvage_settings()
+        if mistake:
+            warn(mistake)
+        try:
+            rules = self.rules(warn)
+        except InputError as error:
+            warn(str(error))
+        return Snapshotter(rules, settings, self.given_state_dir)
 
 
 class BillingOptions(GlobalOptions):

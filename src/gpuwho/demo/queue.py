@@ -3,7 +3,7 @@
 import random
 
 from gpuwho.demo import cast
-from gpuwho.live.runtime.leases import Job
+from gpuwho.live.runtime.job import Job
 from gpuwho.live.runtime.shared_folders import create_spool
 from gpuwho.queue import job_log
 from gpuwho.queue.histogram import Histogram
@@ -20,19 +20,22 @@ _WAITING = (
 
 def staged_state(reader: QueueReader, now: float) -> QueueState:
     """The two Slurm jobs play the queue's running jobs. The other processes are outside the queue."""
-    state, gpus = QueueState(), reader.snapshotter.snapshot().gpus
+    state, gpus = QueueState(), reader.snapshotter.snapshot(with_leases=False).gpus
     for label, job in (("finetune", cast.JOBS[0]), ("diffusion", cast.JOBS[3])):
         record = gpus[job.gpus[0]].procs[0].record
-        holder = Job().changed(id=f"{record.pid * 977:08x}", uid=job.uid, label=label, cmd=job.command, state="held")
+        holder = Job(f"{record.pid * 977:08x}", job.uid)
+        holder.label, holder.cmd, holder.state = label, job.command, "held"
         holder.gpus, holder.count = tuple(gpus[index].device.key for index in job.gpus), len(job.gpus)
         holder.arrived = holder.since = now - job.age_s
-        holder.job_pid, holder.job_ticks = record.pid, record.start_ticks or 0
+        holder.command = record.pid, record.start_ticks or 0
         holder.budget_s = 7200 * len(job.gpus) ** 3
         state.holders.append(holder)
     for uid, label, job_class, waited_s, count, vram_gib, command in _WAITING:
-        waiter = Job().changed(id=f"{uid * 48_271:08x}", uid=uid, label=label, job_class=job_class, cmd=command)
-        state.waiters.append(waiter.changed(arrived=now - waited_s, count=count, vram=vram_gib * GIB, pid=uid))
-    reader.read_cards(state)
+        waiter = Job(f"{uid * 48_271:08x}", uid)
+        waiter.label, waiter.job_class, waiter.cmd, waiter.wrapper = label, job_class, command, (uid, 0)
+        waiter.arrived, waiter.count, waiter.vram = now - waited_s, count, vram_gib * GIB
+        state.waiters.append(waiter)
+    reader.describe_cards(state, gpus)
     return state
 
 

@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal
 
     from gpuwho.devices import Device
-    from gpuwho.live.runtime.leases import Job
+    from gpuwho.live.runtime.job import Job
     from gpuwho.procs.table import Record
 
     State = Literal["free", "busy", "unknown"]

@@ -11,7 +11,7 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.live.gpu_state import PRECAUTION, judge, withhold
 from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.model import Gpu, Process, Snapshot
-from gpuwho.live.runtime.shared_folders import DRAINS, FAULTS, LEASES, is_empty, names_in
+from gpuwho.live.runtime.shared_folders import DRAINS, FAULTS, LEASES, has_waiters, is_empty, names_in
 from gpuwho.procs.table import Record, table_for
 from gpuwho.settings import Settings
 from gpuwho.units import GIB
@@ -35,7 +35,7 @@ class Snapshotter:
         self.rules = rules
         self.settings = settings
         self.proc_root = places.proc_root()
-        self._runtime_dir = places.runtime_dir()
+        self.runtime_dir = places.runtime_dir()
         self.drain_dirs = places.drain_dirs(state_dir)
         self.backend = devices.backend()
         self._table = table_for(self.proc_root, settings, self.backend.DAEMON_NAMES)
@@ -60,14 +60,18 @@ class Snapshotter:
             states, records = self._read(deadline - monotonic(), deadline, with_clients=True)
 
         now = int(time())
-        if names:
-            states = [states[device.index] for device in devices.select(names, [found.device for found in states])]
-        gpus = [self._describe(found, records, daemons, now) for found in states]
-        if with_leases and (leases := names_in(f"{self._runtime_dir}/{LEASES}")):
+        chosen = [states[each.index] for each in devices.select(names, [s.device for s in states])] if names else states
+        gpus = [self._describe(found, records, daemons, now) for found in chosen]
+        self.mark_withheld(gpus, deadline)
+        # Before the leases: a waiter that is granted a card in between is then seen as its holder.
+        if with_leases and any(gpu.state == "free" for gpu in gpus) and has_waiters(self.runtime_dir):
+            from gpuwho.queue.kept import mark_kept
+
+            mark_kept(gpus, [self._describe(found, records, daemons, now) for found in states], self, deadline)
+        if with_leases and (leases := names_in(f"{self.runtime_dir}/{LEASES}")):
             from gpuwho.live.runtime.leased_gpus import mark_leased
 
-            mark_leased(gpus, self._runtime_dir, leases, deadline)
-        self.mark_withheld(gpus, deadline)
+            mark_leased(gpus, self.runtime_dir, leases, deadline)
         for gpu in gpus:
             if with_leases and (gpu.failing or gpu.drained):
                 withhold(gpu)
@@ -82,10 +86,10 @@ class Snapshotter:
         for gpu in gpus:
             gpu.failing = gpu.drained = None
             has_errors = has_errors or bool(gpu.ecc_uncorrected)
-        if self.settings.check_health and (has_errors or posix.access(f"{self._runtime_dir}/{FAULTS}", posix.F_OK)):
+        if self.settings.check_health and (has_errors or posix.access(f"{self.runtime_dir}/{FAULTS}", posix.F_OK)):
             from gpuwho.live.runtime.faults import mark_failing
 
-            mark_failing(gpus, self._runtime_dir, group)
+            mark_failing(gpus, self.runtime_dir, group)
         for state_dir in self.drain_dirs:
             try:
                 if is_empty(f"{state_dir}/{DRAINS}"):

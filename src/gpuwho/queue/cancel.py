@@ -1,39 +1,68 @@
-"""Cancelling a job."""
+"""Cancelling a job. This reads only that job's files, so that it works whatever state the rest of the queue is in."""
 
+import contextlib
 import os
 import signal
 import time
 
 from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import Job
 from gpuwho.procs import tree
+from gpuwho.queue import job_files
+from gpuwho.queue.offers import wake_successors
 from gpuwho.queue.state import QueueReader
-from gpuwho.queue.waiter import wake_successors
-from gpuwho.queue.wrapper.run import CANCEL_SIGNAL
 
+CANCEL_SIGNAL = signal.SIGRTMIN + 1
 _MARGIN_S = 5.0
 
 
-def cancel(reader: QueueReader, job_id: str) -> None:
-    """Returns once the job is gone."""
-    state, runtime_dir, grace_s = reader.read_queue(), reader.runtime_dir, reader.settings.queue_grace_s
-    reader.drop_the_dead(state)
-    job = next((job for job in state.holders + state.waiters if job.id == job_id), None)
+def _find(runtime_dir: str, job_id: str) -> Job | None:
+    if job := leases.read_lease(runtime_dir, job_id):
+        return job
+    job = leases.read_job(leases.ticket_path(runtime_dir, job_id), job_id)
+    return job if job and leases.is_locked(runtime_dir, job) else None
+
+
+def _leave_to_wrapper(runtime_dir: str, job: Job, patience_s: float) -> Job | None:
+    """The job, if it is still there when its wrapper has gone or has had its time."""
+    deadline, signalled = time.monotonic() + patience_s, None
+    # A ticket can name any pid, so check that the process is its author's before root signals it.
+    while leases.is_running(job.wrapper, job.uid) and time.monotonic() < deadline:
+        # The wrapper is another process once the command has left survivors.
+        if job.wrapper != signalled:
+            signalled = job.wrapper
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(job.wrapper[0], CANCEL_SIGNAL)
+                os.kill(job.wrapper[0], signal.SIGCONT)
+        time.sleep(0.01)
+        found = _find(runtime_dir, job.id)
+        if not found or found.uid != job.uid:
+            return None
+        job = found
+    return job
+
+
+def _processes(job: Job) -> list[int]:
+    roots = [process[0] for process in (job.wrapper, job.command) if process and leases.is_running(process, job.uid)]
+    roots += leases.survivors(job)
+    # A job may cancel itself.
+    return [pid for root in roots for pid in (root, *tree.descendants(root)) if pid != os.getpid()]
+
+
+def cancel(reader: QueueReader, job_id: str) -> bool:
+    """Returns once the job is gone. False: a process that could not be found or stopped has outlived it."""
+    runtime_dir, grace_s = reader.runtime_dir, reader.settings.queue_grace_s
+    job = _find(runtime_dir, job_id) if job_id.isalnum() else None
     if job is None:
         raise InputError(f"there is no job {job_id!r} in the queue; `gpuwho status` lists them")
     if os.geteuid() not in (0, job.uid):
         raise GpuwhoError(f"job {job_id} is another user's: only its owner or root may cancel it")
-
-    # A ticket can name any pid, so check that the process is its author's before root signals it.
-    if leases.is_running(job.pid, job.ticks, job.uid):
-        os.kill(int(job.pid), CANCEL_SIGNAL)
-        os.kill(int(job.pid), signal.SIGCONT)
-    elif leases.is_running(job.job_pid, job.job_ticks, job.uid):
-        orphan = [int(job.job_pid), *tree.descendants(int(job.job_pid))]
-        tree.stop_all(lambda: orphan, grace_s)
+    if not (left := _leave_to_wrapper(runtime_dir, job, grace_s + _MARGIN_S)):
+        return True
+    tree.stop_all(lambda: _processes(left), grace_s)
+    is_gone = not leases.is_alive(runtime_dir, left)
+    job_files.remove_files(runtime_dir, left)
+    with contextlib.suppress(GpuwhoError):
         wake_successors(reader)
-    deadline = time.monotonic() + grace_s + _MARGIN_S
-    while leases.is_alive(runtime_dir, job):
-        if time.monotonic() > deadline:
-            raise GpuwhoError(f"job {job_id} has not ended: some process of it still holds its ticket")
-        time.sleep(0.01)
+    return is_gone

@@ -1,12 +1,10 @@
 """The queue's history: each user's own files in the spool. Read as untrusted, and never billed from."""
 
-from __future__ import annotations
-
 import posix
 import time
 
 from gpuwho import files, kvlines
-from gpuwho.live.runtime.leases import LABEL_LIMIT, Job
+from gpuwho.live.runtime.job import LABEL_LIMIT, Job
 from gpuwho.live.runtime.shared_folders import SPOOL, names_in
 
 TYPE_CHECKING = False
@@ -26,11 +24,22 @@ class Hold:
         self.label, self.gpus, self.begin, self.end, self.wait_s = label, gpus, begin, end, wait_s
 
     @classmethod
-    def of_holder(cls, job: Job, now: float) -> Hold:
+    def of_holder(cls, job: Job, now: float) -> "Hold":
         return cls(job.label, job.gpus, job.since, now, None if job.held_s else max(job.since - job.arrived, 0))
 
+    def to_line(self, job_id: str) -> dict[str, object]:
+        line: dict[str, object] = {"ev": "hold", "t": self.end, "id": job_id, "label": self.label}
+        return line | {"gpus": self.gpus, "begin": self.begin, "wait_s": self.wait_s}
 
-def _month_of(moment: float) -> str:
+
+def result_line(job: Job) -> dict[str, object]:
+    """For a job that is done."""
+    line: dict[str, object] = {"ev": "job" if job.gpus else "unstarted", "t": job.ended, "id": job.id}
+    line |= {"label": job.label, "class": job.job_class, "cmd": job.cmd, "budget_s": job.budget_s or None}
+    return line | (job.result.to_fields() if job.result else {})
+
+
+def month_of(moment: float) -> str:
     return time.strftime("%Y-%m", time.gmtime(max(moment, 0)))
 
 
@@ -51,7 +60,7 @@ def _open_own(stem: str) -> int:
 
 def append(state_dir: str, lines: list[dict[str, object]]) -> None:
     """Raises OSError."""
-    descriptor = _open_own(f"{state_dir}/{SPOOL}/{_PREFIX}{_month_of(time.time())}.{posix.geteuid()}")
+    descriptor = _open_own(f"{state_dir}/{SPOOL}/{_PREFIX}{month_of(time.time())}.{posix.geteuid()}")
     try:
         size = posix.fstat(descriptor).st_size
         torn = size and posix.pread(descriptor, 1, size - 1) != b"\n"
@@ -60,7 +69,7 @@ def append(state_dir: str, lines: list[dict[str, object]]) -> None:
         posix.close(descriptor)
 
 
-def _newest_first(descriptor: int, size: int) -> Iterator[dict[str, str]]:
+def _newest_first(descriptor: int, size: int) -> "Iterator[dict[str, str]]":
     position, rest = size, b""
     while position > max(size - _READ_LIMIT, 0):
         length = min(position, _BLOCK_SIZE)
@@ -71,9 +80,9 @@ def _newest_first(descriptor: int, size: int) -> Iterator[dict[str, str]]:
         yield from reversed(kvlines.decode(whole))
 
 
-def read_since(state_dir: str, since: float) -> Iterator[tuple[int, dict[str, str]]]:
+def read_since(state_dir: str, since: float) -> "Iterator[tuple[int, dict[str, str]]]":
     """Each line written since then, with its author. Invalid lines are skipped."""
-    folder, first_name = f"{state_dir}/{SPOOL}", _PREFIX + _month_of(since)
+    folder, first_name = f"{state_dir}/{SPOOL}", _PREFIX + month_of(since)
     for name in [name for name in names_in(folder) if name.startswith(_PREFIX) and name >= first_name]:
         try:
             descriptor, status = files.open_regular(f"{folder}/{name}")

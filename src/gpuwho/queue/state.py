@@ -1,179 +1,208 @@
 """Everything that the policy needs, gathered from the runtime directory and the driver."""
 
-import posix
 import time
 
 from gpuwho import _native, places
-from gpuwho.errors import DriverError
+from gpuwho.errors import DriverError, InputError
 from gpuwho.live.model import Gpu, Process
 from gpuwho.live.runtime import leases
-from gpuwho.live.runtime.leases import Job
-from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in, refuse_flood
+from gpuwho.live.runtime.job import Identity, Job
+from gpuwho.live.runtime.shared_folders import QUEUE, names_in, refuse_flood
 from gpuwho.live.snapshot import Snapshotter
+from gpuwho.procs.user_names import user_names
 from gpuwho.queue import fairness, pause, wakeup
-from gpuwho.queue.policy import DeviceLanes, Served, Verdict, decide, in_order
+from gpuwho.queue.policy import Allocation, DeviceLanes, Served, Verdict, decide, in_order
+from gpuwho.settings import salvage_settings
 
-# A waiter that ignores an offer may delay the others by 3 s in all, including the poll that notices.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpuwho.live.ignore_rules import IgnoreRules
+
+# A waiter that ignores an offer may delay the others by 3 s in all, including the time to notice.
 OFFER_LIFE_S = 2.5
 _ANCESTOR_LIMIT = 64
 
 
 class QueueState:
     def __init__(self) -> None:
-        self.holders: list[Job] = []
-        self.waiters: list[Job] = []
-        self.served: Served = {}
-        self.pause: tuple[int, float] | None = None
-        self.passed_over: set[str] = set()
         self.gpus: list[Gpu] = []
         self.cards: list[DeviceLanes] = []
         self.driver_error: DriverError | None = None
+        self.read_at = 0.0
+        """When the driver answered, in seconds since boot."""
+        self.names: list[str] = []
+        """Of the files in the queue's folder."""
+        self.leased: set[str] = set()
+        self.holders: list[Job] = []
+        self.waiters: list[Job] = []
+        """The lenders; after `read_waiters`, the others too."""
+        self.unresponsive: set[str] = set()
+        self.served: Served = {}
+        self.pause: tuple[int, float] | None = None
+
+    def leave_out(self, job_id: str) -> None:
+        self.holders = [job for job in self.holders if job.id != job_id]
+        self.waiters = [job for job in self.waiters if job.id != job_id]
+        self.unresponsive.discard(job_id)
+
+    def allocation(self) -> Allocation:
+        return Allocation(self.cards, self.holders, self.waiters)
+
+    def in_order(self, aging_s: float) -> list[Job]:
+        return in_order(self.waiters, self.served, time.time(), aging_s)
 
     def verdicts(self, aging_s: float) -> list[Verdict]:
-        ordered = in_order(self.waiters, self.served, time.time(), aging_s)
-        return decide(ordered, self.holders, self.cards, self.passed_over, bool(self.pause))
+        return decide(self.in_order(aging_s), self.holders, self.cards, self.unresponsive, bool(self.pause))
 
 
 class QueueReader:
-    """Remembers tickets, which never change, so that a long queue is not read again at every poll."""
+    """Remembers tickets, which never change, so that a long queue is not read again at every look."""
 
-    def __init__(self, snapshotter: Snapshotter, runtime_dir: str | None = None) -> None:
-        self.snapshotter, self.settings = snapshotter, snapshotter.settings
+    def __init__(
+        self,
+        snapshotter: Snapshotter,
+        load_rules: "Callable[[], IgnoreRules] | None" = None,
+        runtime_dir: str | None = None,
+    ) -> None:
+        """With `load_rules`, the rules and settings are read again whenever the cards are."""
+        self.snapshotter, self.settings, self._load_rules = snapshotter, snapshotter.settings, load_rules
         self.runtime_dir = runtime_dir or places.runtime_dir()
         self._tickets: dict[str, Job | None] = {}
-        self._ancestors: dict[tuple[int, int | None], set[tuple[float, float]]] = {}
-        self._offered_since: dict[str, float] = {}
+        self._lineages: dict[tuple[int, int | None], list[int | Identity | None]] = {}
 
-    def read_leases(self, state: QueueState) -> set[str]:
-        """Fills in the holders and the lenders, and returns their ids."""
-        jobs = leases.read_leases(self.runtime_dir)
-        for job in jobs:
-            if void := leases.claim_is_void(job):
-                state.passed_over.add(job.id)
-            if job.state == "held" or (job.state == "claimed" and not void):
-                state.holders.append(job)
-            elif job.started and wakeup.unanswered_for(self.runtime_dir, job) is None:
-                # The process that waited to get the lane back has died, so the job may be using the card again.
-                state.holders.append(job.changed(state="held", since=time.time()))
-            elif job.started:
-                state.waiters.append(job.changed(state="lent"))
-        return {job.id for job in state.holders + state.waiters}
+    def reload(self) -> None:
+        """A mistake in either file does not end a wait."""
+        if self._load_rules:
+            self.settings = self.snapshotter.settings = salvage_settings()[0]
+            try:
+                self.snapshotter.rules = self._load_rules()
+            except InputError:
+                pass
 
-    def read_queue(self) -> QueueState:
+    def read(self, timeout_s: float | None = None, with_names: bool = True) -> QueueState:
+        """The cards and the leases. The driver comes first, since it can be slow and the files change meanwhile."""
+        self.reload()
+        gpus, error = [], None
+        try:
+            gpus = self.snapshotter.snapshot(timeout_s=timeout_s, with_leases=False).gpus
+        except DriverError as caught:
+            error = caught
+        read_at = leases.uptime_s()
+        state = self.read_holders(gpus, with_names)
+        state.driver_error, state.read_at = error, read_at
+        return state
+
+    def read_holders(self, gpus: list[Gpu], with_names: bool = True) -> QueueState:
+        """Without names, the state has no pause and cannot be given its waiters."""
         state = QueueState()
-        # Tickets first: a job that gets its lease in between then counts as a holder.
-        names = refuse_flood(self.runtime_dir, QUEUE, names_in(f"{self.runtime_dir}/{QUEUE}"))
-        leased, known = self.read_leases(state), self._tickets
+        # Before the leases: a job that gets its lease in between then counts as a holder.
+        if with_names:
+            state.names = refuse_flood(self.runtime_dir, QUEUE, names_in(f"{self.runtime_dir}/{QUEUE}"))
+        if pauses := [name for name in state.names if name.startswith(pause.PAUSE_PREFIX)]:
+            state.pause = pause.read_pause(self.runtime_dir, pauses, self.settings.queue_admin_group)
+        jobs, state.unresponsive = leases.read_leases(self.runtime_dir)
+        state.leased = {job.id for job in jobs}
+        for job in jobs:
+            if job.state != "lent" and job.id not in state.unresponsive:
+                state.holders.append(job)
+            elif job.command and wakeup.unanswered_for(self.runtime_dir, job) is None:
+                # The process that waited to get the lane back has died, so the job may be using the card again.
+                state.holders.append(job.entering("held", time.time()))
+            elif job.command:
+                state.waiters.append(job.entering("lent", job.since))
+        self.describe_cards(state, gpus)
+        return state
+
+    def read_waiters(self, state: QueueState) -> QueueState:
+        known, present = self._tickets, {job.id for job in state.holders + state.waiters}
         self._tickets = {
             job_id: known[job_id] if job_id in known else self._read_ticket(job_id)
-            for job_id in [name[:-7] for name in names if name.endswith(".ticket")]
+            for job_id in leases.ticket_ids(state.names)
+            if job_id not in present
         }
-        state.waiters += [job for job in self._tickets.values() if job and job.id not in leased]
+        state.waiters += filter(None, self._tickets.values())
         if len(state.waiters) + len(state.holders) > 1:
-            self._read_served(state, names)
-        if pauses := [name for name in names if name.startswith(pause.PAUSE_PREFIX)]:
-            state.pause = pause.read_pause(self.runtime_dir, pauses, self.settings.queue_admin_group)
+            self._read_served(state)
         return state
 
     def _read_ticket(self, job_id: str) -> Job | None:
         job = leases.read_job(leases.ticket_path(self.runtime_dir, job_id), job_id)
-        return job if job and job.state == "waiting" and not job.started else None
+        return job if job and job.state == "waiting" and not job.command else None
 
-    def _read_served(self, state: QueueState, names: list[str]) -> None:
-        wanted = {f"{fairness.SERVED_PREFIX}{job.uid}" for job in state.waiters}
-        for name in [name for name in names if name.partition(".")[0] in wanted]:
-            fairness.read_served(f"{self.runtime_dir}/{QUEUE}/{name}", state.served)
+    def _read_served(self, state: QueueState) -> None:
+        wanted = {f"{fairness.SERVED_PREFIX}{uid}" for uid in {job.uid for job in state.waiters}}
+        for name in [name for name in state.names if name.startswith(fairness.SERVED_PREFIX)]:
+            if name.partition(".")[0] in wanted:
+                fairness.read_served(f"{self.runtime_dir}/{QUEUE}/{name}", state.served)
         for job in state.holders:
             for key in ((job.uid, None), (job.uid, job.label)):
                 state.served[key] = max(state.served.get(key, 0.0), job.since)
 
-    def read_cards(self, state: QueueState, timeout_s: float | None = None) -> None:
-        try:
-            state.gpus = self.snapshotter.snapshot(timeout_s=timeout_s, with_leases=False).gpus
-        except DriverError as error:
-            state.driver_error = error
-        listed = {
-            (process.pid, process.record.start_ticks) for gpu in state.gpus for process in gpu.procs + gpu.ignored
-        }
-        self._ancestors = {identity: self._ancestors[identity] for identity in listed & self._ancestors.keys()}
-        started = [job for job in state.holders + state.waiters if job.gpus]
-        state.cards = [self._card(gpu, started) for gpu in state.gpus]
+    def drop_the_dead(self, state: QueueState) -> None:
+        """Also notes which of the living have long left their FIFOs unread."""
+        waiters, state.waiters = state.waiters, []
+        for job in waiters:
+            unanswered_s = wakeup.unanswered_for(self.runtime_dir, job)
+            if unanswered_s is None and not job.command:
+                self._tickets[job.id] = None
+                continue
+            state.waiters.append(job)
+            if (unanswered_s or 0) >= OFFER_LIFE_S:
+                state.unresponsive.add(job.id)
 
-    def _card(self, gpu: Gpu, started: list[Job]) -> DeviceLanes:
+    def describe_cards(self, state: QueueState, gpus: list[Gpu]) -> None:
+        listed = {(process.pid, process.record.start_ticks) for gpu in gpus for process in gpu.procs + gpu.ignored}
+        self._lineages = {identity: self._lineages[identity] for identity in listed & self._lineages.keys()}
+        granted = [job for job in state.holders + state.waiters if job.gpus]
+        state.gpus, state.cards = gpus, [self._card(gpu, granted) for gpu in gpus]
+
+    def _card(self, gpu: Gpu, granted: list[Job]) -> DeviceLanes:
         lanes = self.settings.queue_lanes
         capacity_bytes = None if gpu.mem_total is None else gpu.mem_total - (gpu.mem_reserved or 0)
         card = DeviceLanes(gpu.device, lanes[min(gpu.index, len(lanes) - 1)], capacity_bytes, gpu.mem_available)
         if gpu.state == "unknown" or gpu.mig or not gpu.device.id:
             card.trouble = gpu.reason if gpu.state == "unknown" else "MIG is on" if gpu.mig else "it has no UUID"
-        here = [job for job in started if card.id in job.gpus]
+        if gpu.failing or gpu.drained:
+            card.withheld = f"failing: {gpu.failing}" if gpu.failing else f"drained {gpu.drained}"
+        elif not card.lanes:
+            card.withheld = "closed to the queue: queue.lanes is 0"
         for process in gpu.procs + gpu.ignored:
-            if job := self.job_of(process, here):
+            job = self.job_of(process, gpu, granted)
+            if job and card.id in job.gpus:
                 card.used_by[job.id] = card.used_by.get(job.id, 0) + (process.mem or 0)
-            elif not card.outsider and process in gpu.procs:
+                continue
+            if job:
+                card.strays[job.id] = process.pid
+            if not card.outsider and process in gpu.procs:
                 card.outsider = f"{process.owner}{'?' * process.guess} (pid {process.pid})"
         return card
 
-    def job_of(self, process: Process, jobs: list[Job]) -> Job | None:
+    def _lineage(self, process: Process) -> list[int | Identity | None]:
+        """The process's tag, its identity, and its ancestors' from the nearest on."""
         identity = process.pid, process.record.start_ticks
-        if jobs and identity not in self._ancestors:
-            ancestors, pid = self._ancestors.setdefault(identity, set()), process.pid
-            root = places.encoded(self.snapshotter.proc_root)
-            while pid > 1 and len(ancestors) < _ANCESTOR_LIMIT and (facts := _native.read_lineage(root, pid)):
-                ancestors.add((pid, facts.start_ticks))
-                pid = 0 if any(facts.parent_pid == seen for seen, _ in ancestors) else facts.parent_pid
-        for job in jobs:
-            if not self._ancestors[identity].isdisjoint([(job.pid, job.ticks), (job.job_pid, job.job_ticks)]):
-                return job
-        return None
+        if identity not in self._lineages:
+            from gpuwho.procs.tags import tag_of
 
-    def settle(self, state: QueueState, wake: bool, own_id: str | None = None) -> list[Verdict]:
-        """The verdicts, without dead or unresponsive waiters blocking others. `wake` wakes those who are next."""
-        now, checked = time.monotonic(), {own_id}
-        while True:
-            verdicts = state.verdicts(self.settings.queue_aging_s)
-            blocking = [v for v in verdicts if (v.gpus or v.blocks_others) and v.job.id not in checked]
-            responsive = [self._is_responsive(state, verdict, wake, now) for verdict in blocking]
-            checked.update([verdict.job.id for verdict in blocking])
-            if all(responsive):
-                break
-        offered = {verdict.job.id for verdict in verdicts if verdict.gpus} | state.passed_over
-        self._offered_since = {job_id: self._offered_since.get(job_id, now) for job_id in offered - {own_id}}
-        return verdicts
+            root, pid = self.snapshotter.proc_root, process.pid
+            lineage: list[int | Identity | None] = [tag_of(pid, root) or None]
+            while pid > 1 and len(lineage) < _ANCESTOR_LIMIT and (f := _native.read_lineage(places.encoded(root), pid)):
+                lineage.append((pid, f.start_ticks))
+                pid = f.parent_pid
+            self._lineages[identity] = lineage
+        return self._lineages[identity]
 
-    def _is_responsive(self, state: QueueState, verdict: Verdict, wake: bool, now: float) -> bool:
-        job = verdict.job
-        unanswered_s = wakeup.unanswered_for(self.runtime_dir, job, wake)
-        if unanswered_s is None:
-            # Drop all dead waiters now: each would otherwise cost another round of verdicts.
-            self.drop_the_dead(state)
-            state.waiters = [waiter for waiter in state.waiters if waiter is not job]
-            return False
-        # A waiter may also listen and yet decline, if its settings or ignore rules differ from ours.
-        if max(unanswered_s, now - self._offered_since.get(job.id, now)) >= OFFER_LIFE_S:
-            state.passed_over.add(job.id)
-            return False
-        return True
+    def starter_of(self, process: Process, jobs: list[Job]) -> Job | None:
+        signs = filter(None, self._lineage(process)) if jobs else ()
+        return next((job for sign in signs for job in jobs if sign in (job.tag, job.wrapper, job.command)), None)
 
-    def drop_the_dead(self, state: QueueState) -> None:
-        dead = [
-            job for job in state.waiters if not job.started and wakeup.unanswered_for(self.runtime_dir, job) is None
-        ]
-        state.waiters = [job for job in state.waiters if job not in dead]
-        self._tickets |= dict.fromkeys([job.id for job in dead])
-
-    def sweep(self) -> None:
-        """Delete what this user's killed jobs left behind; as root, anyone's."""
-        for job_id in [name[:-7] for name in names_in(f"{self.runtime_dir}/{QUEUE}") if name.endswith(".ticket")]:
-            job = self._tickets.get(job_id) or self._read_ticket(job_id)
-            if job and posix.geteuid() in (0, job.uid) and not leases.holds_its_lock(self.runtime_dir, job):
-                lease = leases.read_job(leases.lease_path(self.runtime_dir, job_id), job_id)
-                if not (lease and leases.is_alive(self.runtime_dir, lease)):
-                    remove_files(self.runtime_dir, job_id)
-
-
-def remove_files(runtime_dir: str, job_id: str) -> None:
-    for name in (f"{LEASES}/{job_id}", *[f"{QUEUE}/{job_id}.{kind}" for kind in ("bell", "turns", "ticket")]):
-        try:
-            posix.unlink(f"{runtime_dir}/{name}")
-        except OSError:
-            continue
+    def job_of(self, process: Process, gpu: Gpu, jobs: list[Job]) -> Job | None:
+        """The job that started the process. Failing that, its owner's job on that card, as behind `docker run`."""
+        if starter := self.starter_of(process, jobs):
+            return starter
+        here = [job for job in jobs if gpu.device.key in job.gpus and job.command and process in gpu.procs]
+        names = user_names({job.uid for job in here})
+        # Anyone's container may run as root.
+        own = [job for job in here if process.owner == names[job.uid] or process.uid == job.uid != 0]
+        return max(own, key=lambda job: (job.state == "held", job.since), default=None)

@@ -8,7 +8,7 @@ from datetime import date, timedelta
 from typing import Any
 
 from gpuwho import kvlines
-from gpuwho.live.runtime.leases import COMMAND_LIMIT, LABEL_LIMIT
+from gpuwho.live.runtime.job import COMMAND_LIMIT, LABEL_LIMIT, Job
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.histogram import Histogram
 from gpuwho.queue.job_log import Hold
@@ -49,6 +49,15 @@ def notable_jobs(lines: Lines) -> tuple[list[Row], list[Row]]:
         except (KeyError, ValueError):
             continue
     return stopped, benches
+
+
+def lost_rows(jobs: list[Job]) -> list[Row]:
+    names = user_names({job.uid for job in jobs})
+    return [
+        {"t": int(job.ended), "id": job.id, "user": names[job.uid], "label": job.label, "class": job.job_class}
+        | {"cmd": job.cmd, "held_s": round(job.held_s, 3)}
+        for job in jobs
+    ]
 
 
 def _pieces(hold: Hold, since: float, now: float) -> Iterator[tuple[date, float, float]]:

@@ -1,6 +1,8 @@
 """The queue as it stands, as plain data."""
 
-from gpuwho.live.runtime.leases import Job
+from gpuwho._native import read_lineage
+from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import Job
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.job_log import Hold
 from gpuwho.queue.policy import Verdict, waiting_since
@@ -9,27 +11,38 @@ from gpuwho.queue.state import QueueState
 RECENT_S = 3600
 
 
-def _job(job: Job, why: str, running: bool, state: QueueState, user: str, now: float) -> dict[str, object]:
-    held_s = job.held_s + (max(now - job.since, 0) if running else 0)
+def _survivors(job: Job) -> list[dict[str, object]] | None:
+    """None while the command runs. Only a process's owner may be shown its arguments, so they are left out."""
+    if not job.command or not job.wrapper[0] or not (job.ending or leases.is_running(job.command) is False):
+        return None
+    found = [(pid, read_lineage(b"/proc", pid)) for pid in leases.survivors(job)]
+    return [{"pid": pid, "name": facts.name} for pid, facts in found if facts]
+
+
+def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: float) -> dict[str, object]:
+    """A job with no verdict is running."""
+    held_s = job.held_s + (0 if verdict else max(now - job.since, 0))
     indices = {card.id: card.device.index for card in state.cards}
     return {
         "id": job.id,
-        "state": "running" if running else "waiting",
-        "why": why,
+        "state": "waiting" if verdict else "running",
+        "why": "lent its lane; " * bool(job.command) + verdict.why if verdict else "running",
+        "cause": verdict and verdict.cause,
         "uid": job.uid,
         "user": user,
         "label": job.label,
         "class": job.job_class,
         "cmd": job.cmd,
-        "pid": int(job.job_pid or job.pid),
-        "wrapper_pid": int(job.pid),
-        "gpu_count": int(job.count),
-        "vram": int(job.vram) or None,
+        "pid": job.command[0] if job.command and not job.ending else None,
+        "wrapper_pid": job.wrapper[0],
+        "survivors": _survivors(job),
+        "gpu_count": job.count,
+        "vram": job.vram or None,
         "gpus": [indices.get(uuid) for uuid in job.gpus],
         "uuids": list(job.gpus),
         "arrived": int(job.arrived),
-        "since": int(job.since if running else waiting_since(job)),
-        "waited_s": None if running else round(max(now - waiting_since(job), 0), 1),
+        "since": int(waiting_since(job) if verdict else job.since),
+        "waited_s": round(max(now - waiting_since(job), 0), 1) if verdict else None,
         "held_s": round(held_s, 1),
         "budget_s": job.budget_s or None,
         "over_budget_s": round(held_s - job.budget_s, 3) if 0 < job.budget_s < held_s else None,
@@ -48,18 +61,16 @@ def _usage(uuid: str, holds: list[Hold], now: float) -> dict[str, object]:
 
 
 def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float) -> dict[str, object]:
-    uids = {job.uid for job in state.holders + state.waiters} | set(state.pause[:1] if state.pause else ())
-    names = user_names({int(uid) for uid in uids})
+    names = user_names({job.uid for job in state.holders + state.waiters} | set(state.pause[:1] if state.pause else ()))
     running = sorted([job for job in state.holders if job.state == "held"], key=lambda job: job.since)
-    starting = [Verdict(job, "about to start") for job in state.holders if job.state != "held"]
-    jobs = [_job(job, "running", True, state, names[job.uid], now) for job in running]
-    for verdict in starting + verdicts:
-        job, why = verdict.job, verdict.why
-        if state.driver_error and not state.pause:
-            why = f"the GPUs are unknown: {state.driver_error}"
-        jobs.append(_job(job, f"lent its lane; {why}" if job.started else why, False, state, names[job.uid], now))
+    starting = [Verdict(job, "starting", "about to start") for job in state.holders if job.state != "held"]
+    if state.driver_error and not state.pause:
+        verdicts = [Verdict(v.job, "unknown", f"the GPUs are unknown: {state.driver_error}") for v in verdicts]
+    jobs = [_job(job, None, state, names[job.uid], now) for job in running]
+    jobs += [_job(verdict.job, verdict, state, names[verdict.job.uid], now) for verdict in starting + verdicts]
 
     holds = past_holds + [Hold.of_holder(job, now) for job in running]
+    kept_for = {card_id: verdict.job.id for verdict in reversed(verdicts) for card_id in verdict.gpus + verdict.kept}
     gpus = [
         {
             "index": gpu.index,
@@ -72,6 +83,9 @@ def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold],
             "mem_total": gpu.mem_total,
             "unknown": card.trouble,
             "outsider": card.outsider,
+            "failing": gpu.failing,
+            "drained": gpu.drained,
+            "kept_for": kept_for.get(card.id),
             "usage": _usage(card.id, holds, now),
         }
         for gpu, card in zip(state.gpus, state.cards, strict=True)

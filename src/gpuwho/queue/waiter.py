@@ -1,20 +1,18 @@
-"""Waiting for a lane, and taking it without a lock that a stopped process could keep.
-
-A waiter writes a claim, then reads all the leases again. Of two that claim one lane, at least one sees the other.
-"""
+"""Waiting for lanes: when to look at the queue, and what to do on seeing it."""
 
 import os
 import time
 from collections.abc import Callable
 
-from gpuwho import files, kvlines
-from gpuwho.devices import Device
+from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime import leases
-from gpuwho.live.runtime.leases import Job
-from gpuwho.live.runtime.shared_folders import LEASES, QUEUE
-from gpuwho.queue.policy import decide
+from gpuwho.live.runtime.job import Job
+from gpuwho.live.runtime.shared_folders import QUEUE, names_in
+from gpuwho.queue.claim import JobGone, take_lanes
+from gpuwho.queue.offers import Offers, fingerprint
+from gpuwho.queue.policy import Verdict
 from gpuwho.queue.state import QueueReader, QueueState
-from gpuwho.queue.wakeup import Wakeup, unanswered_for
+from gpuwho.queue.wakeup import WAKE, Wakeup, unanswered_for
 
 # Nobody is woken when an outsider leaves or a holder is killed, so one waiter, the poller, polls the cards. It touches
 # the folder each time. The others only check that the folder is touched, and less often in a long queue.
@@ -22,64 +20,119 @@ _POLL_EVERY_S = 0.2
 _POLLER_MISSING_S = 0.5
 _CHECK_SPACING_S = 0.1
 _LONGEST_CHECK_S = 8.0
-_FULL_READ_EVERY_S = 5.0
+_LOOK_EVERY_S = 5.0
 _SHORTEST_PATIENCE_S = 0.5
-
-
-def write_lease(runtime_dir: str, job: Job) -> None:
-    draft = f"{runtime_dir}/{LEASES}/.{os.urandom(6).hex()}"
-    files.replace(leases.lease_path(runtime_dir, job.id), kvlines.encode(job.to_fields()), draft=draft)
-
-
-def amend_lease(runtime_dir: str, job: Job, **values: object) -> Job:
-    descriptor, _ = files.open_regular(leases.lease_path(runtime_dir, job.id), os.O_WRONLY | os.O_APPEND)
-    try:
-        files.write_all(descriptor, kvlines.encode(values))
-    finally:
-        os.close(descriptor)
-    return job.changed(**values)
-
-
-def wake_successors(reader: QueueReader) -> None:
-    state = reader.read_queue()
-    if state.waiters:
-        reader.read_cards(state, _SHORTEST_PATIENCE_S)
-        reader.settle(state, wake=True)
+_OTHER_RULES_LIMIT = 16
 
 
 class Waiter:
     def __init__(self, reader: QueueReader, job: Job, wakeup: Wakeup, explain: Callable[[str], None]) -> None:
         self._reader, self._job, self._wakeup, self._explain = reader, job, wakeup, explain
-        self._runtime_dir = reader.runtime_dir
-        self._folder = f"{reader.runtime_dir}/{QUEUE}"
+        self._runtime_dir, self._folder = reader.runtime_dir, f"{reader.runtime_dir}/{QUEUE}"
+        self._offers = Offers(reader, job.id)
+        self._is_woken = False
         self._touched_ns: int | None = None
-        self._waiter_count = 1
+        self._check_s = _POLL_EVERY_S
+        self._looked_at = self._counted_at = 0.0
         self._fingerprint: object = None
-        self._full_read_due = 0.0
-        self.why = ""
-        self.granted: list[Device] = []
+        self._needs: set[int] = set()
+        self._needs_met: object = None
+        self._cause = ""
         self._next_in_line: Job | None = None
+        self.why = ""
+        self.seen = QueueState()
 
     def wait(self, deadline: float) -> Job | None:
-        """The job as a holder; None at the deadline."""
-        while not (holder := self._try_for_lanes(deadline)):
-            if not self._sleep(deadline):
-                return None
-        return holder
+        """The job as a holder; None at the deadline. Only trouble at a new job's first look ends the wait."""
+        while True:
+            try:
+                if holder := self.look(deadline):
+                    return holder
+                if not self._sleep(deadline):
+                    return None
+            except (GpuwhoError, OSError) as error:
+                # Without an errno, it is from a signal handler of the program that is taking a turn.
+                is_passing = not isinstance(error, JobGone) and getattr(error, "errno", 0) is not None
+                if not (is_passing and (self.why or self._job.command)):
+                    raise
+                self._say("trouble", f"the queue cannot be used: {error}")
+                if time.monotonic() >= deadline:
+                    return None
+                self._wakeup.woken_within(min(_LOOK_EVERY_S / 5, deadline - time.monotonic()))
 
     def wake_next(self) -> None:
-        """Wakes the next waiter. It may have to take over as poller, and could otherwise sleep for seconds."""
+        """The next waiter then reads the queue ahead of its turn. It may also have to take over as poller."""
         if self._next_in_line:
-            unanswered_for(self._runtime_dir, self._next_in_line, wake=True)
+            unanswered_for(self._runtime_dir, self._next_in_line, WAKE)
+
+    def look(self, deadline: float) -> Job | None:
+        """Takes the lanes, if they are this job's. Otherwise wakes whoever they are for."""
+        job = self._job
+        self.seen = state = self._reader.read(self._patience_s(deadline))
+        if f"{job.id}.ticket" not in state.names:
+            raise JobGone(job)
+        situation, was_changed = fingerprint(state), self._fingerprint is not None
+        self._fingerprint, was_changed = situation, was_changed and situation != self._fingerprint
+        self._looked_at = time.monotonic()
+        self._count_waiters(state.names)
+        # With no lane free the order decides nothing, and the tickets of a long queue are left unread.
+        if self._is_woken or state.allocation().free_lanes():
+            self._reader.read_waiters(state)
+        state.leave_out(job.id)
+        state.waiters.append(job)
+        verdicts = self._offers.settle(state)
+        own = next((verdict for verdict in verdicts if verdict.job is job), None) or self._verdict_after(verdicts)
+        if own.gpus:
+            self._next_in_line = next((verdict.job for verdict in verdicts if not verdict.gpus), None)
+            if not (holder := take_lanes(self._reader, job, own.gpus, state)):
+                # Two claimants may both have backed off. A random delay keeps them from colliding again.
+                time.sleep(os.urandom(1)[0] / 50_000)
+                unanswered_for(self._runtime_dir, job, WAKE)
+            return holder
+
+        self._needs = {waiter.vram for waiter in state.waiters}
+        self._needs_met = self._met_needs(state)
+        if was_changed and self._touched_ns:
+            self._wake_those_with_other_rules()
+        self._say(own.cause, f"the GPUs are unknown: {state.driver_error}" if state.driver_error else own.why)
+        return None
+
+    def _verdict_after(self, verdicts: list[Verdict]) -> Verdict:
+        allocation = self.seen.allocation()
+        for verdict in verdicts:
+            allocation.accept(verdict)
+        return allocation.judge(self._job, bool(self.seen.pause))
+
+    def _say(self, cause: str, why: str) -> None:
+        # The figures of memory change all the time.
+        if why != self.why and not cause == self._cause == "memory":
+            self._explain(why)
+        self._cause, self.why = cause, why
+
+    def _wake_those_with_other_rules(self) -> None:
+        """A card that is taken by the poller's ignore rules may be free by theirs."""
+        firsts = {job.rules: job for job in reversed(self._offers.ordered) if job.rules != self._job.rules}
+        for job in list(firsts.values())[-_OTHER_RULES_LIMIT:]:
+            unanswered_for(self._runtime_dir, job, WAKE)
+
+    def _count_waiters(self, names: list[str]) -> None:
+        self._counted_at = time.monotonic()
+        self._check_s = min(max(len(leases.ticket_ids(names)) * _CHECK_SPACING_S, _POLL_EVERY_S), _LONGEST_CHECK_S)
 
     def _sleep(self, deadline: float) -> bool:
-        """Until this waiter is woken, or as the poller sees a change. False: the deadline came first."""
-        check_s = min(max(self._waiter_count * _CHECK_SPACING_S, _POLL_EVERY_S), _LONGEST_CHECK_S)
-        while (left_s := deadline - time.monotonic()) > 0:
-            if self._wakeup.woken_within(min(_POLL_EVERY_S if self._touched_ns else check_s, left_s)):
+        """Until there is reason to look again. False: the deadline came first."""
+        while (left_s := deadline - (now := time.monotonic())) > 0:
+            period_s = _POLL_EVERY_S if self._touched_ns else self._check_s
+            self._is_woken = self._wakeup.woken_within(min(period_s, left_s, self._offers.follow_up_at - now))
+            if self._is_woken or (now := time.monotonic()) >= self._offers.follow_up_at:
                 return True
-            if self._is_poller() and self._something_changed(deadline):
-                return True
+            was_poller = self._touched_ns is not None
+            if self._is_poller():
+                if not was_poller or now - self._looked_at >= _LOOK_EVERY_S or self._something_changed(deadline):
+                    return True
+            elif self._check_s < _LONGEST_CHECK_S and now - self._counted_at > self._check_s * 8:
+                # Those who came first would otherwise go on checking as often as in a short queue.
+                self._count_waiters(names_in(self._folder))
         return False
 
     def _is_poller(self) -> bool:
@@ -94,63 +147,13 @@ class Waiter:
     def _patience_s(self, deadline: float) -> float:
         return min(self._reader.snapshotter.patience_s(), max(deadline - time.monotonic(), _SHORTEST_PATIENCE_S))
 
+    def _met_needs(self, state: QueueState) -> list[int]:
+        """Free memory changes all the time. It matters when it passes what some waiter needs."""
+        spares = [spare_bytes or 0 for spare_bytes in state.allocation().spare_bytes()]
+        if any(job.state == "lent" and job.vram for job in state.waiters):
+            return [spare_bytes >> 26 for spare_bytes in spares]
+        return [sum([need <= spare_bytes for need in self._needs]) for spare_bytes in spares]
+
     def _something_changed(self, deadline: float) -> bool:
-        state = QueueState()
-        self._reader.read_leases(state)
-        self._reader.read_cards(state, self._patience_s(deadline))
-        return self._fingerprint != _fingerprint(state) or time.monotonic() >= self._full_read_due
-
-    def _try_for_lanes(self, deadline: float) -> Job | None:
-        reader, own_id = self._reader, self._job.id
-        state = reader.read_queue()
-        reader.read_cards(state, self._patience_s(deadline))
-        state.passed_over.discard(own_id)
-        if not any(job.id == own_id for job in state.waiters):
-            state.holders = [job for job in state.holders if job.id != own_id]
-            state.waiters.append(self._job)
-        verdicts = reader.settle(state, wake=True, own_id=own_id)
-        own = next(verdict for verdict in verdicts if verdict.job.id == own_id)
-        if own.gpus:
-            self._next_in_line = next((verdict.job for verdict in verdicts if not verdict.gpus), None)
-            self.granted = [card.device for card in state.cards if card.id in own.gpus]
-            holder = self._take(own.gpus, state)
-            if not holder:
-                unanswered_for(self._runtime_dir, self._job, wake=True)
-            return holder
-
-        # An outstanding offer may lapse with nothing else changing.
-        unsettled = any(verdict.gpus or verdict.blocks_others for verdict in verdicts)
-        self._fingerprint = _fingerprint(state)
-        self._full_read_due = time.monotonic() + (0 if unsettled else _FULL_READ_EVERY_S)
-        self._waiter_count = len(verdicts)
-        why = f"the GPUs are unknown: {state.driver_error}" if state.driver_error else own.why
-        if why != self.why:
-            self.why = why
-            self._explain(why)
-        return None
-
-    def _take(self, gpus: tuple[str, ...], state: QueueState) -> Job | None:
-        job, runtime_dir = self._job, self._runtime_dir
-        claim = job.changed(state="claimed", gpus=gpus, claimed=leases.uptime_s(), since=time.time())
-        write_lease(runtime_dir, claim)
-        rivals = QueueState()
-        self._reader.read_leases(rivals)
-        holders = [holder for holder in rivals.holders if holder.id != job.id]
-        if decide([job.changed(among=gpus)], holders, state.cards)[0].gpus:
-            holder = amend_lease(runtime_dir, claim, state="held")
-            # If this process was stopped before it confirmed, the claim has expired and others may have the lane.
-            if not leases.claim_is_void(claim):
-                return holder
-        if job.started:
-            write_lease(runtime_dir, job)
-        else:
-            files.remove(leases.lease_path(runtime_dir, job.id))
-        # Two claimants may both have backed off. A random delay keeps them from colliding again.
-        time.sleep(os.urandom(1)[0] / 50_000)
-        return None
-
-
-def _fingerprint(state: QueueState) -> object:
-    """Everything that a verdict depends on, except the waiters."""
-    cards = [(card.id, card.trouble, card.outsider, (card.free_bytes or 0) >> 26) for card in state.cards]
-    return cards, sorted([(job.id, job.state) for job in state.holders])
+        state = self._reader.read(self._patience_s(deadline), with_names=False)
+        return fingerprint(state) != self._fingerprint or self._met_needs(state) != self._needs_met

@@ -1,6 +1,7 @@
 """The administrator's settings, with their defaults. docs/settings.md describes each."""
 
 from gpuwho import places, textfile
+from gpuwho.errors import InputError
 
 
 class Settings:
@@ -36,6 +37,7 @@ class Settings:
 
 _DEFAULTS = Settings()
 _latest: tuple[object, Settings] = (None, _DEFAULTS)
+_salvaged: tuple[object, tuple[Settings, str]] | None = None
 
 
 def load_settings() -> Settings:
@@ -50,6 +52,26 @@ def load_settings() -> Settings:
         settings = _read(path)
         _latest = fingerprint, settings
     return settings
+
+
+def salvage_settings() -> tuple[Settings, str | None]:
+    """For what must work despite a mistake in the file: its sound keys over those last read, and the mistake."""
+    global _salvaged
+    path, fingerprint = places.settings_file(), None
+    try:
+        fingerprint = textfile.fingerprint(path)
+        return _salvaged[1] if _salvaged and fingerprint and _salvaged[0] == fingerprint else (load_settings(), None)
+    except InputError as error:
+        settings = Settings()
+        _salvaged = fingerprint, (settings, str(error))
+    vars(settings).update(vars(_latest[1]))
+    try:
+        from gpuwho.settings.schema import parse
+
+        vars(settings).update(parse(textfile.read_text(path), path, skip_mistakes=True))
+    except InputError:
+        pass
+    return _salvaged[1]
 
 
 def _read(path: str) -> Settings:

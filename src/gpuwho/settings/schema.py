@@ -1,7 +1,7 @@
 """Validates the settings file, and converts its values into the attributes of Settings."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from decimal import Decimal
 from functools import partial
@@ -198,9 +198,18 @@ def _check(key: str, value: object) -> tuple[str, object]:
     return attribute, _labelled(key, convert, value)
 
 
-def parse(text: str, path: str) -> dict[str, object]:
+def _checked(flat: dict[str, object], skip_mistakes: bool) -> Iterator[tuple[str, object]]:
+    for key, value in flat.items():
+        try:
+            yield _check(key, value)
+        except InputError:
+            if not skip_mistakes:
+                raise
+
+
+def parse(text: str, path: str, skip_mistakes: bool = False) -> dict[str, object]:
     try:
-        return dict(_check(key, value) for key, value in _flatten(tomllib.loads(text)).items())
+        return dict(_checked(_flatten(tomllib.loads(text)), skip_mistakes))
     except RecursionError:
         raise InputError(f"{path}: nested too deeply") from None
     except ValueError as error:

@@ -13,7 +13,7 @@ from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line
 from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
 from gpuwho.live.runtime import published
-from gpuwho.live.runtime.leases import CLASSES
+from gpuwho.live.runtime.job import CLASSES
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.policy import waiting_since
@@ -71,7 +71,7 @@ def _users(gpus: list[Line]) -> Iterator[Metric]:
 
 def _queue(snapshotter: Snapshotter, now: float) -> Iterator[Metric]:
     reader = QueueReader(snapshotter)
-    state = reader.read_queue()
+    state = reader.read_waiters(reader.read_holders([]))
     reader.drop_the_dead(state)
     jobs = [("running", job) for job in state.holders] + [("waiting", job) for job in state.waiters]
     by_class = Counter({(state, name): 0 for state in ("running", "waiting") for name in CLASSES})

@@ -125,6 +125,6 @@ def summary(found: Line, verbose: bool, style: Style) -> str:
 def listing(jobs: list[Line], style: Style) -> str:
     rows = [cells("id", "user", "state", "start", "run-time", "gpus", color=BOLD)]
     for job in jobs:
-        texts = job["user"], job["state"], _moment(job["start"]), format_clock(job["run_s"])
+        texts = job["user"], "lost" if job["lost"] else job["state"], _moment(job["start"]), format_clock(job["run_s"])
         rows.append([(job["id"], CYAN), *cells(*texts, ",".join(map(str, job["gpus"])))])
     return "\n".join(lay_out(rows, "<<<<><", style)) + "\n" if jobs else "No job has been marked.\n"

@@ -57,7 +57,7 @@ def _process_row(process: Process) -> list[Cell]:
 def _remark(gpu: Gpu, unattributed_limit_bytes: int) -> Cell | None:
     if gpu.state == "free":
         return "(idle)", DIM
-    if gpu.state == "unknown" and gpu.reason != why_withheld(gpu):
+    if gpu.kept_for or (gpu.state == "unknown" and gpu.reason != why_withheld(gpu)):
         return f"({gpu.reason})", _STATE_COLORS[gpu.state]
     if (gpu.mem_unattributed or 0) >= unattributed_limit_bytes:
         return f"({format_size(gpu.mem_unattributed)} unattributed)", YELLOW

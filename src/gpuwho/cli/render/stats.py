@@ -17,6 +17,10 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.0%}"
 
 
+def _mean(count: float | None) -> str:
+    return "-" if count is None else f"{count:.1f}"
+
+
 def _table(title: str, headings: list[str], rows: list[list[str]], alignment: str, style: Style) -> list[str]:
     table = [cells(*headings, color=BOLD), *(cells(*row) for row in rows)]
     return [style.paint(title, BOLD), *lay_out(table, alignment, style, "  "), ""] if rows else []
@@ -31,19 +35,25 @@ def overview(found: Row, style: Style) -> list[str]:
         named(job, str(job["shared_with"]), "-" if job["mean_load"] is None else f"{job['mean_load']:.0f}%")
         for job in found["benches"]
     ]
+    lost = [
+        [format_moment(job["t"]), job["label"], job["class"], _span(job["held_s"]), job["cmd"]] for job in found["lost"]
+    ]
     days = [
         [
-            *(day["day"], _span(day["held"]), _span(day["active"]), _percent(day["busy"]), str(day["holds"])),
+            *(day["day"], _span(day["held"]), _span(day["active"]), _mean(day["busy"]), str(day["holds"])),
             *(_span(day[key]) for key in ("wait_p50", "wait_p90", "wait_max")),
             ", ".join(f"{entry['label']} {_percent(entry['share'])}" for entry in day["labels"]),
         ]
         for day in found["days"]
     ]
     who, waits = ["when", "label", "class"], ["wait-p50", "wait-p90", "wait-max"]
+    lost_headings = ["last-seen", "label", "class", "ran-at-least", "command"]
+    day_headings = ["day", "GPU-time", "over", "GPUs-in-use", "starts", *waits, "shares"]
     return [
         *_table("Stopped", [*who, "after", "budget", "why", "command"], stopped, "<<<>><<", style),
+        *_table("Lost: their `gpuwho run` was killed, or the machine went down", lost_headings, lost, "<<<><", style),
         *_table("Benchmarks", [*who, "took", "shared-with", "mean-load", "command"], benches, "<<<>>><", style),
-        *_table("Days", ["day", "held", "active", "busy", "holds", *waits, "shares"], days, "<>>>>>>><", style),
+        *_table("Days", day_headings, days, "<>>>>>>><", style),
     ]
 
 

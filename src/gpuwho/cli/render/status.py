@@ -1,12 +1,10 @@
 """The queue's status as text."""
 
-from __future__ import annotations
-
 import time
 
-from gpuwho.cli.render.columns import Cell, lay_out
+from gpuwho.cli.render.columns import Cell, cells, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Style
-from gpuwho.text import cut, inert
+from gpuwho.text import cut, inert, width
 from gpuwho.units import format_clock, format_size, format_span
 
 TYPE_CHECKING = False
@@ -15,55 +13,125 @@ if TYPE_CHECKING:
 
     Row = dict[str, Any]
 
-# A waiter's reason comes after its command, and must not be pushed off the screen by it.
-_COMMAND_COLUMNS = 32
+# What a waiter's row says of each cause. The whole reason follows the table, once.
+_WAITS_FOR = {
+    "starting": "starting",
+    "lanes": "a GPU",
+    "order": "its turn",
+    "gathering": "more GPUs",
+    "memory": "memory",
+    "outsider": "an outsider",
+    "withheld": "the admin",
+    "unknown": "the driver",
+    "paused": "a resume",
+    "passed_over": "itself",
+}
+_NOTES_FOR_A_CAUSE = 3
+_NAME_COLUMNS_AT_80 = 10
 
 
-def _running(job: Row) -> list[Cell]:
-    over_s, gpus = job["over_budget_s"], ",".join(["?" if index is None else str(index) for index in job["gpus"]])
+def _names(job: "Row", style: Style) -> list[Cell]:
+    room = style.columns and _NAME_COLUMNS_AT_80 + max(style.columns - 80, 0) // 4
+    label = "" if job["label"] == job["user"] else job["label"]
+    return [(job["id"], DIM), (cut(inert(job["user"]), room), CYAN), (cut(inert(label), room), None)]
+
+
+def _running(job: "Row", style: Style) -> list[Cell]:
+    gpus = ",".join(["?" if index is None else str(index) for index in job["gpus"]])
+    clock = format_clock(job["held_s"]), RED if job["over_budget_s"] else None
+    return [*_names(job, style), (gpus, None), clock, (job["cmd"], None)]
+
+
+def _running_notes(job: "Row") -> list[Cell]:
+    notes: list[Cell] = []
+    if job["over_budget_s"]:
+        notes.append((f"{job['id']} is {format_span(job['over_budget_s'])} over budget.", RED))
+    if (survivors := job["survivors"]) is not None:
+        named = ", ".join([f"{each['name']} (pid {each['pid']})" for each in survivors[:3]]) or "a process"
+        more = f" and {len(survivors) - 3} more" * (len(survivors) > 3)
+        cure = f"`gpuwho cancel {job['id']}` frees its GPUs"
+        notes.append((f"{job['id']}: its command has ended, but left {named}{more} running. {cure}.", YELLOW))
+    return notes
+
+
+def _card(gpu: "Row") -> list[Cell]:
+    lanes = gpu["lanes"]
     return [
-        *((job["id"], DIM), (job["user"], CYAN), (job["label"], None), (f"GPU {gpus}", None)),
-        (format_clock(job["held_s"]), None),
-        (f"{format_span(over_s)} over budget" if over_s else "", RED),
+        (f"GPU {gpu['index']}", None),
+        (f"{gpu['lanes_held']} of {lanes}", None),
+        ("-" if gpu["util"] is None else f"{gpu['util']}%", None),
+        (f"{format_size(gpu['mem_used'])}/{format_size(gpu['mem_total'])}", None),
+        (f"{min(gpu['usage']['busy'] / (lanes or 1), 1):.0%} taken", DIM),
+    ]
+
+
+def _card_notes(gpu: "Row") -> list[Cell]:
+    facts = [
+        ("is failing: {}", gpu["failing"], RED),
+        ("is drained {}", gpu["drained"], YELLOW),
+        ("is unknown: {}", gpu["unknown"], YELLOW),
+        ("is in use outside the queue, by {}", gpu["outsider"], YELLOW),
+        ("is kept for job {}", gpu["kept_for"], None),
+    ]
+    return [(f"GPU {gpu['index']} {words.format(fact)}.", color) for words, fact, color in facts if fact]
+
+
+def _waiting(job: "Row", style: Style) -> list[Cell]:
+    count, size = job["gpu_count"], job["vram"] and format_size(job["vram"]).replace(".0", "")
+    needs = f"{count}x{size}" if count > 1 and size else f"{count} GPUs" if count > 1 else size or ""
+    waits_for = "lent its GPU" if job["uuids"] and job["cause"] != "starting" else _WAITS_FOR[job["cause"]]
+    job_class = "" if job["class"] == "normal" else job["class"]
+    return [
+        *_names(job, style),
+        *cells(job_class if (style.columns or 100) >= 100 else "", needs, format_span(job["waited_s"])),
+        (waits_for, YELLOW),
         (job["cmd"], None),
     ]
 
 
-def _card(gpu: Row) -> list[Cell]:
-    trouble = gpu["unknown"] and f"unknown: {gpu['unknown']}"
-    return [
-        (f"GPU {gpu['index']}", None),
-        (f"{gpu['lanes_held']}/{gpu['lanes']} lanes", None),
-        ("-" if gpu["util"] is None else f"{gpu['util']}% busy", None),
-        (f"{format_size(gpu['mem_used'])}/{format_size(gpu['mem_total'])}", None),
-        (f"held {gpu['usage']['busy']:.0%} of the past hour", DIM),
-        (trouble or (f"outside the queue: {gpu['outsider']}" if gpu["outsider"] else ""), YELLOW),
-    ]
+def _waiting_notes(jobs: "list[Row]") -> list[Cell]:
+    reasons: dict[str, dict[str, None]] = {}
+    for job in jobs:
+        reasons.setdefault("lent its GPU" if job["uuids"] else _WAITS_FOR[job["cause"]], {})[job["why"]] = None
+    notes = [f"{short}: {why}." for short, whys in reasons.items() for why in list(whys)[:_NOTES_FOR_A_CAUSE]]
+    notes += ["A lane is room for one job on a GPU."] * any(" lane" in note for note in notes)
+    return cells(*notes, color=DIM)
 
 
-def _waiting(job: Row, narrow: bool) -> list[Cell]:
-    return [
-        *((job["id"], DIM), (job["class"], None), (job["label"], CYAN), (format_clock(job["waited_s"]), None)),
-        (cut(inert(job["cmd"]), _COMMAND_COLUMNS if narrow else None), None),
-        (job["why"], YELLOW),
-    ]
+def _wrapped(note: Cell, style: Style) -> list[str]:
+    """Notes are wrapped and never cut, as they hold the reasons."""
+    lines = [" "]
+    for word in inert(note[0]).split(" "):
+        if style.columns and width(lines[-1]) + 1 + width(word) > style.columns and lines[-1].strip():
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return [style.paint(line, note[1]) for line in lines]
 
 
-def _section(title: str, rows: list[list[Cell]], alignment: str, style: Style) -> list[str]:
-    return [style.paint(title, BOLD), *lay_out(rows, alignment, style, "  ")] if rows else []
+def _section(title: str, headings: str, rows: list[list[Cell]], notes: list[Cell], style: Style) -> list[str]:
+    """A heading that starts with `>` is aligned to the right. An empty column is left out."""
+    if not rows:
+        return []
+    names = headings.split("|")
+    used = [any(column) for column in zip(*[[text for text, _ in row] for row in rows], strict=True)]
+    heading = cells(*[name.lstrip(">") * is_used for name, is_used in zip(names, used, strict=True)], color=DIM)
+    table = lay_out([heading, *rows], "".join([">" if name[:1] == ">" else "<" for name in names]), style, "  ")
+    return [style.paint(title, BOLD), *table, *[line for note in notes for line in _wrapped(note, style)]]
 
 
-def as_text(status: Row, style: Style) -> str:
+def as_text(status: "Row", style: Style) -> str:
     lines = []
     if status["paused"]:
         since = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["paused_at"]))
         lines.append(style.paint(inert(f"The queue is paused by {status['paused_by']}, since {since}."), RED))
     if not status["jobs"]:
         lines.append("Nothing is queued.")
-    running = [_running(job) for job in status["jobs"] if job["state"] == "running"]
-    waiting = [_waiting(job, bool(style.columns)) for job in status["jobs"] if job["state"] == "waiting"]
-    lines += _section("Running", running, "<<<<><<", style)
-    lines += _section("Cards", list(map(_card, status["gpus"])), "<>>><<", style)
-    # The line wraps rather than cut off why a job waits.
-    lines += _section("Waiting", waiting, "<<<><<", style.wrapping())
+    running = [job for job in status["jobs"] if job["state"] == "running"]
+    waiting, gpus = [job for job in status["jobs"] if job["state"] == "waiting"], status["gpus"]
+    rows, notes = [_running(job, style) for job in running], [note for job in running for note in _running_notes(job)]
+    lines += _section("Running", "id|user|label|GPUs|>time|command", rows, notes, style)
+    rows, notes = list(map(_card, gpus)), [note for gpu in gpus for note in _card_notes(gpu)]
+    lines += _section("Cards", "|>jobs|>load|>memory|>past hour", rows, notes, style)
+    rows, headings = [_waiting(job, style) for job in waiting], "id|user|label|class|>needs|>waited|waits for|command"
+    lines += _section(f"Waiting: {len(waiting)}, the next first", headings, rows, _waiting_notes(waiting), style)
     return "\n".join(lines) + "\n"

@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from gpuwho.devices import Device, select
 from gpuwho.devices.readings import FAILED
 from gpuwho.errors import DriverError, GpuwhoError, InputError
-from gpuwho.history.windows.window_files import Mark, Marks, Window, as_stored, check_id
+from gpuwho.history.windows.window_files import Mark, Marks, Window, as_stored, check_id, digest
+from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import Job
+from gpuwho.live.runtime.shared_folders import QUEUE, names_in
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.clock import Clock, read_clock
 
@@ -36,8 +39,19 @@ def _taken(job_id: str) -> InputError:
 
 
 def check_unused(marks: Marks, job_id: str, uid: int) -> None:
-    if marks.windows(uid, check_id(job_id)):
+    """The id of a job that was lost is free, so that it can be run again."""
+    if any(not window.lost for window in marks.windows(uid, check_id(job_id))):
         raise _taken(job_id)
+
+
+def check_unqueued(runtime_dir: str, job_id: str, uid: int, asker: Job | None = None) -> None:
+    """Refuses an id that a job in the queue has asked for before `asker`."""
+    for queued_id in leases.ticket_ids(names_in(f"{runtime_dir}/{QUEUE}")):
+        job = leases.read_job(leases.ticket_path(runtime_dir, queued_id), queued_id)
+        if not job or (job.uid, job.window) != (uid, digest(job_id)) or not leases.is_locked(runtime_dir, job):
+            continue
+        if not asker or (job.id != asker.id and (job.arrived, job.id) < (round(asker.arrived, 4), asker.id)):
+            raise InputError(f"job {job_id!r} is in the queue already, as {job.id}: choose another id")
 
 
 def start(
@@ -47,10 +61,12 @@ def start(
     names: Sequence[int | str],
     warn: Callable[[str], None],
     uid: int | None = None,
-    new_processes_only: bool = False,
+    run_as: str | None = None,
 ) -> Window:
     uid = os.geteuid() if uid is None else uid
     check_unused(marks, job_id, uid)
+    if not run_as:
+        check_unqueued(snapshotter.runtime_dir, job_id, uid)
     gpus = snapshotter.snapshot(with_leases=False).gpus
     devices = [gpu.device for gpu in gpus]
     chosen = select(names, devices) or devices
@@ -66,7 +82,10 @@ def start(
     cards = [device for device in devices if device in chosen and device.id]
     if not cards:
         raise GpuwhoError("there is no GPU to open a window over")
-    window = Window(job_id, uid, cards, _mark(snapshotter, cards), None, new_processes_only)
+    window = Window(job_id, uid, cards, _mark(snapshotter, cards), None, bool(run_as), run_as)
+    if any(earlier.lost for earlier in marks.windows(uid, job_id)):
+        warn(f"this replaces the window of the job {job_id!r} that was lost")
+        marks.remove(uid, job_id)
     if not marks.add(window):
         raise _taken(job_id)
     return window

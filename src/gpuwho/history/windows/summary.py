@@ -72,6 +72,7 @@ def describe_window(window: Window, user: str, until: Clock) -> Line:
         "uid": window.uid,
         "user": user,
         "state": "closed" if window.stop else "open",
+        "lost": window.lost,
         "start": int(start.now),
         "end": int(until.now) if window.stop else None,
         "run_s": round(run_s, 3),
@@ -98,7 +99,10 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
         state_dir, begin - _FILE_MARGIN_S, time.time(), checkpoint, lambda s: s.begin <= latest, warn, expected
     )
     present = [_present(totals, stays) for totals in all_totals]
-    return _conclude(head, all_totals, present, own_stays(window, head["user"], [s for here in present for s in here]))
+    own = own_stays(window, head["user"], [s for here in present for s in here])
+    summary = _conclude(head, all_totals, present, own)
+    summary["notes"][:0] = ["the job was lost: its `gpuwho run` was killed, so its end is its last sign"] * window.lost
+    return summary
 
 
 def _choose_process(stays: list[Stay], pid: int, gpus: list[int]) -> tuple[list[Stay], list[str]]:

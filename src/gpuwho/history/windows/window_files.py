@@ -34,6 +34,10 @@ class Window(NamedTuple):
     start: Mark
     stop: Mark | None = None
     new_processes_only: bool = False
+    run_as: str | None = None
+    """The id in the queue of the `gpuwho run --job` that opened it."""
+    lost: bool = False
+    """That job was killed, and the window closed at the last sign of it."""
 
 
 def check_id(job_id: object) -> str:
@@ -44,6 +48,7 @@ def check_id(job_id: object) -> str:
 
 def _encode(window: Window) -> bytes:
     lines: list[dict[str, object]] = [{"v": 1, "id": window.id, "new_only": window.new_processes_only or None}]
+    lines[0] |= {"run_as": window.run_as, "lost": window.lost or None}
     lines += [
         {"ev": "gpu", "uuid": card.id, "gpu": card.index, "name": card.model or "unknown"} for card in window.cards
     ]
@@ -77,7 +82,8 @@ def _decode(content: bytes, uid: int, is_open: bool) -> Window:
             marks[-1].counters[line["uuid"]] = [_reading(line.get(name, FAILED)) for name in COUNTERS]
     if not cards or len(marks) != 2 - is_open:
         raise ValueError("part of it is missing")
-    return Window(check_id(head["id"]), uid, cards, marks[0], marks[1] if marks[1:] else None, "new_only" in head)
+    start, stop = marks[0], marks[1] if marks[1:] else None
+    return Window(check_id(head["id"]), uid, cards, start, stop, "new_only" in head, head.get("run_as"), "lost" in head)
 
 
 def as_stored(window: Window) -> Window:
@@ -85,7 +91,7 @@ def as_stored(window: Window) -> Window:
     return _decode(_encode(window), window.uid, not window.stop)
 
 
-def _digest(job_id: str) -> str:
+def digest(job_id: str) -> str:
     """Part of a file's name, to narrow a search. Digests can collide, so readers check the id inside the file."""
     return f"{zlib.crc32(job_id.encode()):08x}"
 
@@ -97,7 +103,7 @@ class Marks:
         self.folder, self._warn = f"{state_dir}/{MARKS}", warn
 
     def _names(self, uid: int | None, job_id: str | None) -> list[str]:
-        middle = ("" if uid is None else f".{uid}") + ("." if job_id is None else f".{_digest(job_id)}.")
+        middle = ("" if uid is None else f".{uid}") + ("." if job_id is None else f".{digest(job_id)}.")
         return [name for name in names_in(self.folder) if middle in name and not name.startswith(".")]
 
     def _read(self, uid: int | None, job_id: str | None) -> dict[str, Window]:
@@ -127,7 +133,7 @@ class Marks:
 
         stage = time.strftime("%Y-%m", time.gmtime(window.stop.clock.now)) if window.stop else _OPEN
         while not duplicates():
-            name = f"{stage}.{window.uid}.{_digest(window.id)}.{os.urandom(6).hex()}"
+            name = f"{stage}.{window.uid}.{digest(window.id)}.{os.urandom(6).hex()}"
             self._write(name, window)
             if not duplicates() - {name}:
                 self._unlink([other for other in self._read(window.uid, window.id) if other != name and window.stop])

@@ -2,17 +2,18 @@
 
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.model import Gpu, Lease
-from gpuwho.live.runtime.leases import claim_is_void, read_leases
+from gpuwho.live.runtime.leases import read_leases
 from gpuwho.procs.user_names import user_names
 
 
 def mark_leased(gpus: list[Gpu], runtime_dir: str, names: list[str], deadline: float) -> None:
     try:
-        jobs = [job for job in read_leases(runtime_dir, names) if job.started or not claim_is_void(job)]
+        jobs, void = read_leases(runtime_dir, names)
     except GpuwhoError as error:
         for gpu in [gpu for gpu in gpus if gpu.state == "free"]:
             gpu.state, gpu.reason = "unknown", f"it may be leased: {error}"
         return
+    jobs = [job for job in jobs if job.command or job.id not in void]
     users = user_names({job.uid for job in jobs}, deadline)
     for gpu in gpus:
         gpu.leases = [Lease(job, users[job.uid]) for job in jobs if gpu.device.id in job.gpus]

@@ -51,6 +51,11 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
+def has_waiters(runtime_dir: str) -> bool:
+    """Or may have: a killed one leaves its FIFO behind."""
+    return any(name.endswith(".bell") for name in names_in(f"{runtime_dir}/{QUEUE}"))
+
+
 def is_empty(folder: str) -> bool:
     """Also if it is missing, or closed to this user. Costs one stat while it stays empty."""
     try:

@@ -4,18 +4,18 @@ import contextlib
 import signal
 import socket
 import time
+from functools import partial
 
 from gpuwho import places
-from gpuwho._native import await_signal
 from gpuwho.cli.options import GlobalOptions, flag, switch
 from gpuwho.cli.terminal import warn, write
 from gpuwho.errors import InputError
 from gpuwho.history import Line
 from gpuwho.history.collect.collector import Collector
 from gpuwho.jsonline import encode
+from gpuwho.procs.signal_pipe import SignalPipe
+from gpuwho.queue.job_files import sweep
 from gpuwho.units import is_digits
-
-_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 
 class Options(GlobalOptions):
@@ -32,13 +32,15 @@ def _notify_systemd(message: str) -> None:
             channel.sendto(message.encode(), socket.MSG_DONTWAIT, "\0" + address[1:] if address[0] == "@" else address)
 
 
-def _stop_requested_within(seconds: float) -> bool:
+def _stop_requested_within(signals: SignalPipe, seconds: float) -> bool:
     """The collector's sleep between ticks. Pings systemd's watchdog three times in each of its periods."""
     deadline, period = time.monotonic() + seconds, places.variable("WATCHDOG_USEC") or ""
     ping_every_s = int(period) / 3e6 if is_digits(period) and int(period) else 86400.0
+    # Every snapshot would search /proc for what is left of a killed job, until its owner came back to the queue.
+    sweep(places.runtime_dir())
     while True:
         _notify_systemd("READY=1\nWATCHDOG=1")
-        if await_signal(_STOP_SIGNALS, min(deadline - time.monotonic(), ping_every_s)):
+        if signals.take(min(deadline - time.monotonic(), ping_every_s)):
             _notify_systemd("STOPPING=1")
             return True
         if time.monotonic() >= deadline:
@@ -53,13 +55,11 @@ def main(options: Options) -> None:
         if options.verbose and events:
             write("".join(f"{encode(event)}\n" for event in events))
 
-    if options.follow:
-        # Stop signals are handled only between ticks. Blocking them before any thread starts covers every thread.
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-            _STOP_SIGNALS.add(signal.SIGHUP)
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    # Stop signals are acted on only between ticks. An ignored SIGHUP stays so, for nohup.
+    hang_up = [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)
+    signals = SignalPipe([signal.SIGTERM, signal.SIGINT, *hang_up]) if options.follow else None
     collector = Collector(options.state_dir, options.snapshotter, options.log_max_size, warn, echo)
-    if options.follow:
-        collector.run_resident(options.interval, _stop_requested_within, options.keep_accounting)
+    if signals:
+        collector.run_resident(options.interval, partial(_stop_requested_within, signals), options.keep_accounting)
     else:
         collector.run_once()

@@ -4,6 +4,7 @@ import os
 import pwd
 
 from gpuwho import places
+from gpuwho.cli.lost_windows import close_lost
 from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag, switch
 from gpuwho.cli.terminal import Style, warn, warn_once, write
 from gpuwho.errors import InputError
@@ -139,4 +140,8 @@ ACTIONS = {"start": Start, "stop": Stop, "show": Show, "list": List, "remove": R
 
 
 def main(options: Options) -> None:
-    options.run(Marks(options.state_dir, warn))
+    marks, job_id = Marks(options.state_dir, warn_once), getattr(options, "job_id", None)
+    if job_id or isinstance(options, List):
+        uid = None if options.sees_every_user() else options.uid()
+        close_lost(marks, options.state_dir, uid, job_id and check_id(job_id))
+    options.run(marks)

@@ -9,8 +9,8 @@ from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.live.runtime import drains
 from gpuwho.live.runtime.orders import check_entitled
 from gpuwho.live.runtime.shared_folders import DRAINS, create_where_entitled
+from gpuwho.queue.offers import wake_successors
 from gpuwho.queue.state import QueueReader
-from gpuwho.queue.waiter import wake_successors
 from gpuwho.text import inert
 
 

@@ -5,9 +5,9 @@ import time
 from gpuwho.cli.commands.queue.run import prepare_folders
 from gpuwho.cli.options import GlobalOptions
 from gpuwho.cli.terminal import write
+from gpuwho.queue.offers import wake_successors
 from gpuwho.queue.pause import write_pause
 from gpuwho.queue.state import QueueReader
-from gpuwho.queue.waiter import wake_successors
 
 
 def main(options: GlobalOptions) -> None:

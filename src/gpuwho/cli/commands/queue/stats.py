@@ -10,6 +10,7 @@ from gpuwho.history.times import format_moment
 from gpuwho.jsonline import encode
 from gpuwho.live.runtime.leases import read_leases
 from gpuwho.queue import job_log, stats
+from gpuwho.queue.open_records import lost_jobs
 from gpuwho.queue.stats import Row
 
 
@@ -28,9 +29,12 @@ def main(options: Options) -> None:
     if options.pace:
         found["labels"] = stats.pace_rows(lines)
     else:
-        running = [job_log.Hold.of_holder(job, now) for job in read_leases(places.runtime_dir()) if job.state == "held"]
+        lost = [(job, hold) for job, hold in lost_jobs(options.state_dir, places.runtime_dir()) if job.ended >= since]
+        holders = [job for job in read_leases(places.runtime_dir())[0] if job.state == "held"]
+        unlogged = [job_log.Hold.of_holder(job, now) for job in holders] + [hold for _, hold in lost if hold]
         found["stopped"], found["benches"] = stats.notable_jobs(lines)
-        found["days"] = stats.day_rows(job_log.holds_in(lines) + running, since, now)
+        found["lost"] = stats.lost_rows([job for job, _ in lost])
+        found["days"] = stats.day_rows(job_log.holds_in(lines) + unlogged, since, now)
     if options.json:
         write(encode(found) + "\n")
     else:

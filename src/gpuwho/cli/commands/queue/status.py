@@ -4,8 +4,8 @@ import time
 
 from gpuwho.cli.options import GlobalOptions, json_flag
 from gpuwho.cli.terminal import Style, warn, write
-from gpuwho.queue import job_log, wakeup
-from gpuwho.queue.state import OFFER_LIFE_S, QueueReader, QueueState
+from gpuwho.queue import job_log
+from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.queue.status import RECENT_S, describe
 
 _DRIVER_TIMEOUT_S = 5.0
@@ -16,19 +16,13 @@ class Options(GlobalOptions):
 
 
 def _read_state(reader: QueueReader) -> QueueState:
-    state = reader.read_queue()
-    for job in list(state.waiters):
-        unanswered_s = wakeup.unanswered_for(reader.runtime_dir, job)
-        if unanswered_s is None:
-            state.waiters.remove(job)
-        elif unanswered_s >= OFFER_LIFE_S:
-            state.passed_over.add(job.id)
-    reader.read_cards(state, min(reader.snapshotter.patience_s(), _DRIVER_TIMEOUT_S))
+    state = reader.read_waiters(reader.read(min(reader.snapshotter.patience_s(), _DRIVER_TIMEOUT_S)))
+    reader.drop_the_dead(state)
     return state
 
 
 def main(options: Options) -> None:
-    reader, now = QueueReader(options.snapshotter()), time.time()
+    reader, now = QueueReader(options.lenient_snapshotter()), time.time()
     if options.simulated:
         from gpuwho.demo.queue import staged_state
 

@@ -1,7 +1,7 @@
 """Inside a job: lend its lane if someone should go first."""
 
 from gpuwho.cli.options import GlobalOptions, flag
-from gpuwho.queue.turn import turn
+from gpuwho.queue.turns.api import turn
 
 
 class Options(GlobalOptions):

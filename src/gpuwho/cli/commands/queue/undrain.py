@@ -9,8 +9,8 @@ from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.live.model import Gpu
 from gpuwho.live.runtime import drains, faults
 from gpuwho.live.snapshot import Snapshotter
+from gpuwho.queue.offers import wake_successors
 from gpuwho.queue.state import QueueReader
-from gpuwho.queue.waiter import wake_successors
 from gpuwho.text import inert
 
 

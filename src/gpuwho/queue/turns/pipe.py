@@ -3,14 +3,12 @@
 import os
 import time
 
-from gpuwho.live.runtime.leases import Job
+from gpuwho.live.runtime.job import Job
 from gpuwho.live.runtime.shared_folders import QUEUE
 from gpuwho.queue.histogram import Histogram
 from gpuwho.queue.job_log import Hold
+from gpuwho.queue.turns.api import BACK, ERROR, LENT, TURN
 from gpuwho.queue.wakeup import make_fifo
-
-# A message is a letter, the monotonic time, and for a turn the two figures that it may report, or `-`.
-TURN, LENT, BACK = "t", "l", "b"
 
 
 class TurnPipe:
@@ -23,6 +21,8 @@ class TurnPipe:
         self.work_ms = 0.0
         self._held_s = 0.0
         self.lent = False
+        self.error: str | None = None
+        """Why a turn last failed."""
 
     def begin(self, job: Job) -> None:
         self._job, self._wait_s = job, max(job.since - job.arrived, 0.0)
@@ -30,6 +30,13 @@ class TurnPipe:
 
     def held_s(self) -> float:
         return self._held_s + (0 if self.lent else time.monotonic() - self._since)
+
+    def present(self, job: Job) -> Job:
+        """The job with the state and times of its present hold or loan."""
+        job = job.copy()
+        job.state, job.held_s = "lent" if self.lent else "held", self._held_s
+        job.since = self._since + time.time() - time.monotonic()
+        return job
 
     def end_hold(self, moment: float) -> None:
         if not self.lent:
@@ -55,6 +62,8 @@ class TurnPipe:
             self.end_hold(moment)
         elif kind == BACK and self.lent:
             self._wait_s, self._since, self.last_turn, self.lent = moment - self._since, moment, moment, False
+        elif kind == ERROR:
+            self.error = " ".join(figures)
         elif kind == TURN:
             work_ms, longest_ms = figures
             if self.turns:

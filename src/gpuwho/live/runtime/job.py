@@ -1,0 +1,164 @@
+"""A job of the queue, and the keys that it is stored under. docs/formats.md describes them."""
+
+from gpuwho import kvlines
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Literal
+
+    State = Literal["waiting", "claimed", "held", "lent", "done"]
+    Ending = Literal["exited", "signalled", "stopped", "lost"]
+
+CLASSES = ("interactive", "normal", "bench", "background")
+LABEL_LIMIT = 64
+COMMAND_LIMIT = 1024
+STOPPED_EXIT_CODE = 124
+
+# A process's pid and start ticks.
+Identity = tuple[int, int]
+
+_LIVE_STATES: "dict[str, State]" = {"waiting": "waiting", "claimed": "claimed", "held": "held", "lent": "lent"}
+
+
+class Result:
+    """How a job ended. `lost`: its wrapper was killed, or the machine went down, so nobody saw the end."""
+
+    def __init__(self, ending: "Ending", number: int | None = None, why: str | None = None) -> None:
+        self.ending, self.why = ending, why
+        self.number = number
+        """The command's exit code, or the signal that ended it."""
+
+    @property
+    def exit_code(self) -> int | None:
+        """That of `gpuwho run`."""
+        if self.ending == "stopped":
+            return STOPPED_EXIT_CODE
+        return None if self.number is None else self.number + 128 * (self.ending == "signalled")
+
+    def to_fields(self) -> dict[str, object]:
+        signal = self.number if self.ending == "signalled" else None
+        return {"result": self.ending, "exit": self.exit_code, "signal": signal, "stopped": self.why}
+
+
+class Job:
+    """waiting → claimed → held → done; a turn goes held → lent → claimed → held. Times are epoch seconds."""
+
+    label = ""
+    job_class = "normal"
+    cmd = ""
+    arrived = 0.0
+    count = 1
+    """How many GPUs it needs."""
+    among: tuple[str, ...] = ()
+    """The ids that it may use; none means any."""
+    vram = 0
+    budget_s = 0.0
+    tag = 0
+    """What its processes bear: see procs/tags.py."""
+    window = ""
+    """A digest of the id of its job window."""
+    rules = ""
+    """A digest of how its ignore rules and settings were chosen. Jobs with the same one see the cards alike."""
+    wrapper: Identity = (0, 0)
+
+    state: "State" = "waiting"
+    gpus: tuple[str, ...] = ()
+    claimed = 0.0
+    """Seconds since boot."""
+    since = 0.0
+    """When the present hold, or the present loan, began."""
+    held_s = 0.0
+    """Over its earlier holds."""
+    command: Identity | None = None
+    ending = False
+    """Its command is over or being stopped, and the wrapper is seeing to the rest of its processes."""
+    peak_bytes = 0
+    """The most that it has been seen to use on each of its cards."""
+
+    result: Result | None = None
+    ended = 0.0
+
+    def __init__(self, job_id: str, uid: int) -> None:
+        self.id, self.uid = job_id, uid
+
+    def copy(self) -> "Job":
+        job = Job(self.id, self.uid)
+        vars(job).update(vars(self))
+        return job
+
+    def entering(self, state: "State", now: float) -> "Job":
+        job = self.copy()
+        job.state, job.since = state, now
+        job.held_s += max(now - self.since, 1e-3) if self.state == "held" else 0
+        return job
+
+    def finished(self, result: Result, now: float) -> "Job":
+        job = self.copy()
+        job.state, job.result, job.ended = "done", result, now
+        return job
+
+    def wrapper_fields(self) -> dict[str, object]:
+        """What the wrapper may add to a lease, whose other keys belong to whoever claims or lends."""
+        fields: dict[str, object] = {"pid": self.wrapper[0], "ticks": self.wrapper[1], "peak": self.peak_bytes or None}
+        # 0.2.0 takes a job for over once the process in `job_pid` is.
+        if watched := self.wrapper if self.ending else self.command:
+            fields |= {"job_pid": watched[0], "job_ticks": watched[1], "ending": int(self.ending) or None}
+        return fields
+
+    def to_fields(self) -> dict[str, object]:
+        fields: dict[str, object] = {
+            "v": 1,
+            "id": self.id,
+            "label": self.label,
+            "job_class": self.job_class,
+            "cmd": self.cmd,
+            "arrived": self.arrived,
+            "count": self.count,
+            "among": self.among or None,
+            "vram": min(self.vram, int(kvlines.LARGEST)) or None,
+            "budget_s": float(self.budget_s) or None,
+            "tag": self.tag or None,
+            "window": self.window or None,
+            "rules": self.rules or None,
+        }
+        if self.state != "waiting":
+            # 0.2.0 can mistake a confirmed claim for a void one, so to it a claim is a hold.
+            state, unconfirmed = ("held", 1) if self.state == "claimed" else (self.state, None)
+            fields |= {"state": state, "unconfirmed": unconfirmed, "gpus": self.gpus, "claimed": self.claimed}
+            fields |= {"since": self.since, "held_s": self.held_s}
+        return fields | self.wrapper_fields()
+
+
+# Appended to a claim, this makes it a hold.
+CONFIRMATION: dict[str, object] = {"unconfirmed": 0}
+
+
+def _number(text: str) -> float:
+    """0.2.0 wrote budgets too large for `kvlines.number`, and such a job holds its lane like any other."""
+    if not (value := float(text)) >= 0:
+        raise ValueError(f"{text} is out of range")
+    return value if value < kvlines.LARGEST else kvlines.LARGEST
+
+
+def parse_job(fields: dict[str, str], uid: int) -> Job | None:
+    """None for fields that make no sense."""
+    get, job = fields.get, Job(fields.get("id", ""), uid)
+    try:
+        job.arrived, job.count = _number(get("arrived", "0")), int(_number(get("count", "1")))
+        job.vram, job.budget_s = int(_number(get("vram", "0"))), _number(get("budget_s", "0"))
+        job.wrapper, job.tag = (int(_number(get("pid", "0"))), int(_number(get("ticks", "0")))), int(get("tag", "0"))
+        job.state = _LIVE_STATES["claimed" if get("unconfirmed") == "1" else get("state", "waiting")]
+        if command_pid := int(_number(get("job_pid", "0"))):
+            job.command, job.ending = (command_pid, int(_number(get("job_ticks", "0")))), "ending" in fields
+        if job.state != "waiting":
+            job.claimed, job.since = _number(get("claimed", "0")), _number(get("since", "0"))
+            job.held_s, job.peak_bytes = _number(get("held_s", "0")), int(_number(get("peak", "0")))
+            job.gpus = tuple(kvlines.items(get("gpus", "")))
+    except (KeyError, ValueError):
+        return None
+    job.label, job.cmd = get("label", "")[:LABEL_LIMIT], get("cmd", "")[:COMMAND_LIMIT]
+    job.job_class, job.among = get("job_class", "normal"), tuple(kvlines.items(get("among", "")))
+    job.window, job.rules = get("window", ""), get("rules", "")
+    is_named = get("v") == "1" and job.id.isalnum() and len(job.id) <= 32
+    is_sound = job.job_class in CLASSES and job.count >= 1 and max(job.wrapper[0], command_pid) < 1 << 31
+    return job if is_named and is_sound else None

@@ -1,0 +1,53 @@
+"""Taking lanes without a lock, which a stopped process could keep.
+
+A waiter writes a claim, then reads all the leases again. Of two that claim one lane, at least one sees the other.
+"""
+
+import time
+
+from gpuwho import files
+from gpuwho.errors import GpuwhoError
+from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import CONFIRMATION, Job
+from gpuwho.queue import job_files
+from gpuwho.queue.policy import Allocation
+from gpuwho.queue.state import QueueReader, QueueState
+
+
+class JobGone(GpuwhoError):
+    def __init__(self, job: Job) -> None:
+        super().__init__(f"job {job.id} is no longer in the queue: its files have been removed")
+
+
+def _still_fits(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: QueueState) -> bool:
+    """By the leases, settings, pause and drains as they are now. Only the driver is not asked again."""
+    reader.reload()
+    reader.snapshotter.mark_withheld(seen.gpus)
+    state = reader.read_holders(seen.gpus)
+    # Nobody else would respect a claim that its own writer cannot find.
+    if job.id not in state.leased:
+        raise JobGone(job)
+    state.leave_out(job.id)
+    allocation = Allocation([card for card in state.cards if card.id in gpus], state.holders, [*state.waiters, job])
+    return bool(allocation.judge(job, bool(state.pause)).gpus)
+
+
+def take_lanes(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: QueueState) -> Job | None:
+    """The job as a holder; None if it has to look again. `job` is waiting, or has lent its lanes."""
+    runtime_dir, claim = reader.runtime_dir, job.entering("claimed", time.time())
+    # Dated by the driver's answer, so that a waiter that was stopped since then does not act on it.
+    claim.gpus, claim.claimed = gpus, seen.read_at
+    holder = None
+    job_files.write_lease(runtime_dir, claim)
+    try:
+        if _still_fits(reader, job, gpus, seen):
+            job_files.amend_lease(runtime_dir, job.id, CONFIRMATION)
+            # If this process was stopped before it confirmed, the claim is void and others may have the lane.
+            if leases.uptime_s() - claim.claimed < leases.CLAIM_LIFE_S:
+                holder = claim.entering("held", claim.since)
+    finally:
+        if not holder and job.state == "lent":
+            job_files.write_lease(runtime_dir, job)
+        elif not holder:
+            files.remove(leases.lease_path(runtime_dir, job.id))
+    return holder

@@ -1,0 +1,1 @@
+"""Turns: a running job lends its lanes between passes of its work."""

@@ -1,0 +1,151 @@
+"""A job from the start of its command to the end of its last process that matters."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from gpuwho.errors import GpuwhoError
+from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import Job, Result
+from gpuwho.procs import tree
+from gpuwho.procs.signal_pipe import SignalPipe
+from gpuwho.queue import job_files
+from gpuwho.queue.cancel import CANCEL_SIGNAL
+from gpuwho.queue.state import QueueReader
+from gpuwho.queue.turns.pipe import TurnPipe
+from gpuwho.queue.wrapper.members import Members, identify
+from gpuwho.queue.wrapper.watchdog import Limits, Watchdog
+from gpuwho.units import format_span
+
+ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_SAMPLE_EVERY_S = 0.2
+# Helpers such as multiprocessing's resource tracker end by themselves, just after the command.
+_STRAGGLER_PATIENCE_S = 0.25
+_REAPING_PATIENCE_S = 3.0
+
+
+def unignored(numbers: tuple[signal.Signals, ...]) -> list[int]:
+    """What the caller ignores, as under nohup, stays ignored."""
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+
+class Supervisor:
+    def __init__(self, reader: QueueReader, job: Job, limits: Limits, say: Callable[[str], None]) -> None:
+        self._reader, self.job, self._say = reader, job, say
+        self._caught = [*unignored(ENDING + _SUSPENDING), CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT]
+        self._members = Members(job)
+        self.watchdog = Watchdog(reader, job, self._members, limits, say)
+        self.turn_pipe = TurnPipe(reader.runtime_dir, job.id)
+        self.on_sample: Callable[[], None] = lambda: None
+        self._result: Result | None = None
+        self._stop_reason: str | None = None
+        self._turn_error: str | None = None
+        self._sample_due = 0.0
+        self.is_handed_on = False
+        """Whether a process in the background has taken over the job."""
+
+    def catch_signals(self) -> None:
+        self.signals = SignalPipe(self._caught)
+
+    def supervise(self, job: Job, child: int) -> Result:
+        """If the command leaves processes behind, this returns twice: at once, and later in the background."""
+        self.job, job.command = job, identify(child)
+        self._sample_due = time.monotonic() + _SAMPLE_EVERY_S
+        self._watch(lambda: self._has_ended(child), lambda: [child])
+        self._stop_reason = self._stop_reason or self.watchdog.scope_stop_reason()
+        if self._result and not self._stop_reason and self._members.any_left():
+            self._linger()
+        if self._result and not self._stop_reason:
+            return self._result
+        self._mark_as_ending()
+        self._say(f"stopping job {self.job.id}: {self._stop_reason}")
+        tree.stop_all(self._members.living, self._reader.settings.queue_grace_s)
+        # A CUDA process looks dead while its other threads still hold the GPU. It is gone once it can be reaped.
+        deadline = time.monotonic() + _REAPING_PATIENCE_S
+        while self._members.any_left() and time.monotonic() < deadline:
+            self.signals.take(0.1)
+        return Result("stopped", why=self._stop_reason)
+
+    def _watch(self, is_over: Callable[[], bool], recipients: Callable[[], list[int]], until: float = 1e18) -> None:
+        """Enforces the limits and passes on signals, until it is over or the job must be stopped."""
+        while not (self._stop_reason or is_over() or time.monotonic() >= until):
+            number, from_kernel, uid = self.signals.take(min(self._sample_due, until) - time.monotonic()) or (0, 0, 0)
+            if number == CANCEL_SIGNAL:
+                self._stop_reason = f"it was cancelled by {'its owner' if uid == self.job.uid else 'root'}"
+            # What the terminal sends goes to the whole foreground group, so the command has had it already.
+            elif number not in (0, signal.SIGCHLD) and (not from_kernel or number == signal.SIGHUP):
+                for pid in recipients():
+                    # It may have become another user's, as under sudo.
+                    with contextlib.suppress(PermissionError, ProcessLookupError):
+                        os.kill(pid, number)
+            elif time.monotonic() >= self._sample_due and not is_over():
+                self._sample()
+                self._sample_due = time.monotonic() + _SAMPLE_EVERY_S
+
+    def _has_ended(self, child: int) -> bool:
+        """Orphans that we adopted are reaped on the way."""
+        while not self._result and (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+            pid, status = found
+            if pid == child and not os.WIFSTOPPED(status):
+                code = os.waitstatus_to_exitcode(status)
+                self._result = Result("signalled" if code < 0 else "exited", abs(code))
+            elif pid == child and os.WSTOPSIG(status) in _SUSPENDING:
+                # The shell is waiting on us, so we stop as the command did.
+                self.signals.suspend(os.WSTOPSIG(status))
+        return bool(self._result)
+
+    def _sample(self) -> None:
+        pipe = self.turn_pipe
+        pipe.read_messages()
+        if pipe.error != self._turn_error:
+            self._turn_error = pipe.error
+            self._say(f"job {self.job.id} keeps its lanes at its turns: {pipe.error}")
+        # A job is never stopped because its state cannot be read.
+        with contextlib.suppress(GpuwhoError, OSError):
+            self._stop_reason = self.watchdog.stop_reason(self.job, pipe.held_s(), pipe.last_turn, pipe.lent)
+        self.job.peak_bytes = self.watchdog.peak_bytes
+        if self.job.peak_bytes or self.job.ending:
+            self._amend_lease()
+        self.on_sample()
+
+    def _amend_lease(self) -> None:
+        """Called at every sample, because a turn replaces the lease and may drop what was appended meanwhile."""
+        runtime_dir, job = self._reader.runtime_dir, self.job
+        stored = leases.read_job(leases.lease_path(runtime_dir, job.id), job.id)
+        if stored and (
+            (stored.wrapper, stored.ending) != (job.wrapper, job.ending) or stored.peak_bytes < job.peak_bytes
+        ):
+            with contextlib.suppress(OSError):
+                job_files.amend_lease(runtime_dir, job.id, job.wrapper_fields())
+
+    def _mark_as_ending(self) -> None:
+        self.job.ending = True
+        self._amend_lease()
+
+    def _linger(self) -> None:
+        """Keeps the lanes while a survivor is on a card, or may yet get there."""
+        self._mark_as_ending()
+        members, watchdog, linger_s = self._members, self.watchdog, self._reader.settings.queue_linger_s
+        self._watch(lambda: not members.any_left(), members.living, time.monotonic() + _STRAGGLER_PATIENCE_S)
+        if self._stop_reason or not members.any_left():
+            return
+        pids = sorted(members.living())
+        # If it cannot fork, this process lingers itself.
+        with contextlib.suppress(OSError):
+            successor = members.follow_in_background()
+            self.job.wrapper = identify(successor or os.getpid())
+            self._amend_lease()
+            if successor:
+                self.is_handed_on = True
+                listed = ", ".join(map(str, pids[:5])) + ", …" * (len(pids) > 5)
+                self._say(
+                    f"the command has ended, but left processes running (pid {listed}). Job {self.job.id} keeps its "
+                    f"GPUs and its limits until they end, or none has been on a GPU for {format_span(linger_s)}"
+                )
+                return
+            self.catch_signals()
+        watchdog.note_on_card()
+        self._watch(lambda: not members.any_left() or watchdog.off_card_s > linger_s, members.living)

@@ -18,7 +18,7 @@ from gpuwho.live.model import Gpu
 from gpuwho.live.runtime import published
 from gpuwho.live.runtime.drains import read_drains
 from gpuwho.live.runtime.orders import group_id
-from gpuwho.live.runtime.shared_folders import RUNTIME_FOLDERS, STATE_FOLDERS, STICKY
+from gpuwho.live.runtime.shared_folders import CLEARED, DRAINS, RUNTIME_FOLDERS, STATE_FOLDERS, STICKY
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.host import sees_every_pid
 from gpuwho.procs.privacy import has_hidepid
@@ -177,7 +177,9 @@ def _directories(state_dir: str) -> list[Finding]:
     for top, names in ((state_dir, STATE_FOLDERS), (places.runtime_dir(), RUNTIME_FOLDERS)):
         found.append(_folder(top, 0o755, None))
         if os.path.isdir(top) and os.access(top, os.X_OK):
-            found += [_folder(f"{top}/{name}", STICKY, os.stat(top).st_uid) for name in names]
+            # Folders that an earlier release did not make may be missing: that means no drains, and nothing cleared.
+            needed = [name for name in names if name not in (DRAINS, CLEARED) or os.path.lexists(f"{top}/{name}")]
+            found += [_folder(f"{top}/{name}", STICKY, os.stat(top).st_uid) for name in needed]
     for path in (f"{state_dir}/{name}" for name in (WRITE_LOCK, RESIDENT_LOCK)):
         if os.path.exists(path) and os.stat(path).st_mode & 0o077:
             found.append(Finding("directories", FAILURE, f"other users can hold {path}", f"chmod 600 {path}"))

@@ -62,6 +62,7 @@ def test_it_changes_nothing(server):
         ),
         (lambda s: s.rules.write_text("uid:x"), "rules", "failure", "ignore.conf:1"),
         (lambda s: (s.runtime_dir / "queue").chmod(0o777), "directories", "failure", "chmod 1777"),
+        (lambda s: (s.state_dir / "drains").chmod(0o777), "directories", "failure", "chmod 1777"),
         (lambda s: s.state_dir.chmod(0o777), "directories", "failure", "chmod 755"),
         (lambda s: (s.state_dir / "collect.lock").chmod(0o644), "directories", "failure", "chmod 600"),
         (lambda s: logs.write_state(s.state_dir, logs.T0), "collector", "failure", "d ago"),

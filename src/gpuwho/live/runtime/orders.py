@@ -47,6 +47,8 @@ def read_orders(folder: str, names: list[str], group: str | None) -> list[Order]
 
 def check_entitled(folder: str, group: str | None, deed: str) -> int | None:
     """The group that this user's orders must be given to, if any. `deed` ends the sentence "only root may …"."""
+    if not files.is_folder(folder):
+        raise GpuwhoError(f"cannot find {folder}: run `gpuwho collect` once as root")
     if posix.geteuid() in (0, posix.stat(folder).st_uid):
         return None
     gid = group_id(group)

@@ -21,10 +21,7 @@ class Options(GlobalOptions):
 
 def check_may_drain(options: GlobalOptions, group: str | None) -> None:
     create_where_entitled(options.given_state_dir)
-    folder = f"{options.state_dir}/{DRAINS}"
-    if not os.access(folder, os.W_OK | os.X_OK):
-        raise GpuwhoError(f"cannot write to {folder}: run `gpuwho collect` once as root")
-    check_entitled(folder, group, drains.DEED)
+    check_entitled(f"{options.state_dir}/{DRAINS}", group, drains.DEED)
 
 
 def main(options: Options) -> None:

@@ -7,7 +7,7 @@ BIN = $(VENV)/bin
 PIP = $(BIN)/python -m pip --quiet --disable-pip-version-check
 SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc' -not -path '*.egg-info/*')
 
-.PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check queue-stress leak-check clean
+.PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check queue-stress protocol-check leak-check clean
 .PHONY: config stage install install-conf install-units uninstall deb guest-check matrix fuzz
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
@@ -50,6 +50,9 @@ kill-check: $(VENV)/.installed $(VENV)/.group-test
 
 queue-stress: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.queue_stress
+
+protocol-check: $(VENV)/.installed $(VENV)/.group-test
+	PROTOCOL_THOROUGH=1 $(BIN)/python -m pytest -s --timeout 0 tests/queue/protocol
 
 leak-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.leak_check

@@ -20,12 +20,13 @@ def tag_of(pid: int, proc_root: str = "/proc") -> int | None:
 
 def _is_tagged(pid: int, tag: int, uid: int) -> bool:
     try:
-        if posix.stat(f"/proc/{pid}").st_uid != uid or tag_of(pid) != tag:
+        # The folder is root's while the process exits, or if it guards its memory.
+        if posix.stat(f"/proc/{pid}").st_uid not in (uid, 0) or tag_of(pid) != tag:
             return False
     except OSError:
         return False
     facts = read_lineage(b"/proc", pid)
-    return facts is not None and not facts.zombie
+    return facts is not None and facts.uid == uid and not facts.zombie
 
 
 def tagged(tag: int, uid: int) -> list[int]:

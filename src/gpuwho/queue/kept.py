@@ -2,6 +2,7 @@
 
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.model import Gpu
+from gpuwho.live.runtime.leased_gpus import show_leases
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.offers import Offers
@@ -18,10 +19,12 @@ def mark_kept(shown: list[Gpu], every_gpu: list[Gpu], snapshotter: Snapshotter, 
     reader = _reader
     snapshotter.mark_withheld(every_gpu)
     try:
-        verdicts = Offers(reader, sends=False).settle(reader.read_waiters(reader.read_holders(every_gpu)))
+        state = reader.read_waiters(reader.read_holders(every_gpu))
     except GpuwhoError:
         return  # a flooded queue hands out nothing
-    for verdict in [verdict for verdict in verdicts if verdict.job.state != "lent"]:
+    # By the same leases as the verdicts: a holder may have left by the time that they are read again.
+    show_leases(shown, [job for job in state.holders + state.waiters if job.gpus], deadline)
+    for verdict in Offers(reader, sends=False).settle(state):
         for gpu in [gpu for gpu in shown if gpu.state == "free" and gpu.device.key in verdict.gpus + verdict.kept]:
             job, user = verdict.job, user_names({verdict.job.uid}, deadline)[verdict.job.uid]
             purpose = "is about to start" if verdict.gpus else f"needs {job.count} GPUs" if job.count > 1 else "is next"

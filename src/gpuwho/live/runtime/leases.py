@@ -62,11 +62,8 @@ def is_running(process: Identity | None, uid: int = 0, or_root: bool = False) ->
     if not (process and process[0]):
         return False
     if facts := _native.read_lineage(b"/proc", process[0]):
-        return (
-            facts.start_ticks == process[1]
-            and not facts.zombie
-            and (uid in (0, facts.uid) or (or_root and not facts.uid))
-        )
+        is_theirs = uid in (0, facts.uid) or (or_root and facts.uid == 0)
+        return facts.start_ticks == process[1] and not facts.zombie and is_theirs
     try:
         posix.kill(process[0], 0)
     except PermissionError:

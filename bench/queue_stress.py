@@ -14,12 +14,16 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
+from gpuwho.queue.state import QueueReader
+from gpuwho.settings import Settings
 from tests.support.queueing import as_user, install_for_everyone
 from tests.support.server import Server
 
 GRANTS, RELEASE = int(os.environ.get("GRANTS", "100000")), os.environ.get("RELEASE")
-UIDS, GPUS, PATIENCE_S = range(61_000, 61_030), 4, 60
+UIDS, GPUS, TURNING_LIMIT = range(61_000, 61_030), 4, 8
+BURST_EVERY_S, PATIENCE_S = 2.5, 60
 
 # A job locks a file for each of its GPUs while it works. The kernel, not the queue, is the judge.
 # It logs a letter: g for a first grant, r for a lane that it got back after a loan, and T for one granted twice.
@@ -36,7 +40,7 @@ import fcntl, gpuwho, os, sys, time
 log = os.open(f"{sys.argv[1]}/log", os.O_WRONLY | os.O_APPEND)
 cards = [os.open(f"{sys.argv[1]}/{name}", os.O_RDONLY) for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
 os.write(log, b"g")
-for _ in range(40):
+for _ in range(100):
     try:
         for card in cards:
             fcntl.flock(card, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -68,15 +72,23 @@ class Stress:
         self.kinds = {name: (["bash", "-c", script, locks], weight) for name, (script, weight) in scripts.items()}
         self.kinds["turns"] = [python, "-S", "-c", TURNS, locks], 25
 
-    def submit(self, uid):
+    def submit(self, uid, may_turn):
         luck, is_old = self.luck, RELEASE and uid % 3 == 0
         (kind,) = luck.choices(list(self.kinds), [weight for _, weight in self.kinds.values()])
-        kind = "plain" if is_old else kind
+        # Jobs that take turns last long, and would soon be the only ones.
+        kind = "plain" if is_old or (kind == "turns" and not may_turn) else kind
         flags = "--gpus", luck.choice("1112"), "--class", luck.choice(["interactive", *["normal"] * 5])
         words = RELEASE if is_old else self.server.command, "run", *flags, "--", *self.kinds[kind][0]
         keywords = {"stderr": subprocess.DEVNULL, "env": self.server.env, "start_new_session": True}
         self.wrappers[uid] = subprocess.Popen(words, **keywords | ({} if is_old else as_user(uid))), time.monotonic()
         self.counts["jobs of the release" if is_old else f"jobs: {kind}"] += 1
+        return kind
+
+    def turning(self):
+        """How many jobs of that kind are alive."""
+        reader = QueueReader(SimpleNamespace(settings=Settings()), runtime_dir=str(self.server.runtime_dir))
+        reader.drop_the_dead(state := reader.read_waiters(reader.read_holders([])))
+        return sum("import fcntl" in job.cmd for job in state.holders + state.waiters)
 
     def victim(self):
         """A pidfd for one of this run's wrappers. Half are holders, whose moments are the critical ones."""
@@ -103,7 +115,7 @@ class Stress:
             self.stopped[pidfd] = now + (number == signal.SIGSTOP) * (4 if self.luck.random() < 0.02 else 0.05)
 
     def run(self):
-        granted, granted_at = 0, time.monotonic()
+        granted, granted_at, burst_due = 0, time.monotonic(), 0.0
         while granted < GRANTS or self.wrappers:
             now, size = time.monotonic(), self.log.stat().st_size
             granted, granted_at = size, granted_at if size == granted else now
@@ -114,9 +126,12 @@ class Stress:
                 assert now - began < 5 * PATIENCE_S, f"{uid} is stuck:\n{self.server.output('status')}"
                 if wrapper.poll() is not None:
                     assert self.wrappers.pop(uid)[0].returncode in (0, -signal.SIGKILL, -signal.SIGHUP, 129)
-            if granted < GRANTS:
-                for uid in set(UIDS) - self.wrappers.keys():
-                    self.submit(uid)
+            # In bursts, between which the jobs that take turns have the cards to themselves.
+            if granted < GRANTS and now >= burst_due:
+                burst_due, room = now + BURST_EVERY_S, TURNING_LIMIT - self.turning()
+                for uid in self.luck.sample(idle := sorted(set(UIDS) - self.wrappers.keys()), len(idle)):
+                    room -= self.submit(uid, may_turn=room > 0) == "turns"
+            if granted < GRANTS and self.wrappers:
                 self.misbehave(now)
             for pidfd in [pidfd for pidfd, until in self.stopped.items() if until <= now]:
                 with contextlib.suppress(ProcessLookupError):
@@ -149,7 +164,12 @@ def main():
         server.output("collect")
         stress, began = Stress(server, locks, python), time.monotonic()
         stress.kinds["turns"][0][:0] = ["env", f"PYTHONPATH={site}"]
-        stress.run()
+        try:
+            stress.run()
+        finally:
+            for wrapper, _ in stress.wrappers.values():
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(wrapper.pid, signal.SIGKILL)
         log = Counter((locks / "log").read_text())
     print(f"{log['g'] + log['r']} grants in {time.monotonic() - began:.0f} s, {log['r']} of them after a loan")
     print(f"{log['T']} of a lane that was held; {dict(sorted(stress.counts.items()))}")

@@ -1,5 +1,7 @@
 import itertools
+import resource
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -74,13 +76,67 @@ def test_turn_with_nobody_waiting(server, figure):
     )
 
 
-def test_200_waiters(server, queue, figure):
-    holder, log = queue.running(), server.folder / "ours"
-    pids = [queue.waiting(command=[*STAMP, log]).wrapper.pid for _ in range(200)]
+def idle_percent(pids):
     time.sleep(6)
     before = sum(map(measuring.cpu_s, pids))
     time.sleep(15)
-    figure("200 idle waiters, together", (sum(map(measuring.cpu_s, pids)) - before) / 15 * 100, "%", at_most=2)
+    return (sum(map(measuring.cpu_s, pids)) - before) / 15 * 100
+
+
+def test_200_waiters(server, queue, figure):
+    holder, log = queue.running(), server.folder / "ours"
+    pids = [queue.waiting(command=[*STAMP, log]).wrapper.pid for _ in range(200)]
+    figure("200 idle waiters, together", idle_percent(pids), "%", at_most=2)
     figure("  resident, the largest", max(map(measuring.resident_mb, pids)), "MB", at_most=15)
     holder.finish()
     figure("  hand-over", median_gap_ms(log, 20), "ms", at_most=20)
+
+
+ARRANGEMENTS = {
+    "memory is short": (2, ["--vram", "50G"], lambda n: ["--vram", f"{50_000 + n}M"]),
+    "cards are gathered": (1, ["-g", 0], lambda n: ["--gpus", 2, "--as", f"own-{n}"]),
+    "their card is taken, and another is free": (1, ["-g", 0], lambda n: ["-g", 0]),
+}
+
+
+@pytest.mark.parametrize("name", ARRANGEMENTS)
+def test_200_waiters_beside_a_free_lane(server, queue, figure, name):
+    lanes, holders_flags, flags = ARRANGEMENTS[name]
+    queue.configure(f"lanes = {lanes}")
+    server.play("gpu", "gpu")
+    for _ in range(lanes):
+        queue.running(*holders_flags)
+    pids = [queue.waiting(*flags(number)).wrapper.pid for number in range(200)]
+    figure(f"200 idle waiters: {name}", idle_percent(pids), "%", at_most=2)
+
+
+def test_15_stopped_waiters(queue, figure):
+    holder, stopped, last = queue.running(), [queue.waiting() for _ in range(15)], queue.waiting()
+    for job in stopped:
+        job.wrapper.send_signal(signal.SIGSTOP)
+    began = time.monotonic()
+    holder.finish()
+    last.await_start()
+    figure("the delay from 15 stopped waiters", time.monotonic() - began, "s", at_most=3)
+
+
+def cpu_ms_a_job(server, queue, count, own_labels):
+    """Over their whole lives: they all arrive, and then all run."""
+    holder, before = queue.running(), resource.getrusage(resource.RUSAGE_CHILDREN)
+    wrappers = []
+    for number in range(count):
+        label = ["--as", f"own-{number}"] * own_labels
+        wrappers.append(server.start("run", *label, "--", "true", stdout=subprocess.DEVNULL))
+        wrappers[-1].stderr.readline()
+        wrappers[-1].stderr.close()
+    holder.finish()
+    assert {wrapper.wait() for wrapper in wrappers} == {0}
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime) / count * 1e3
+
+
+@pytest.mark.parametrize("own_labels", [False, True])
+def test_1000_waiters(server, queue, figure, own_labels):
+    few, many = (cpu_ms_a_job(server, queue, count, own_labels) for count in (125, 1000))
+    figure(f"CPU for each of 1,000 waiters{', own labels' * own_labels}", many, "ms")
+    figure(f"  over that of 125 ({few:.0f} ms)", many / few, "x", at_most=2)

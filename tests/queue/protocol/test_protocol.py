@@ -18,7 +18,6 @@ BEHAVIOURS = ["plain", "closes", "leaves", "closes leaves", "turns", "closes tur
 # `make protocol-check` goes further than the tests have time for.
 IS_THOROUGH = bool(os.environ.get("PROTOCOL_THOROUGH"))
 PAIRS = [(behaviour, "plain") for behaviour in ("plain", "closes leaves", "closes turns")]
-PAIRS += [("closes leaves turns", "plain"), ("closes turns", "closes turns"), ("leaves", "turns")] * IS_THOROUGH
 
 
 class GrantedTwice(AssertionError):
@@ -95,6 +94,12 @@ def test_every_interleaving_of_two(pair):
 def test_every_interleaving_of_two_with_their_looks_at_the_queue(monkeypatch):
     programs.install(monkeypatch, looks=True)
     explore("closes", "plain")
+
+
+@pytest.mark.parametrize("pair", [("closes leaves turns", "plain"), ("closes turns", "turns")], ids=", ".join)
+@pytest.mark.parametrize("faults", [{"jumps": 0}] + [{"kills": 0}] * IS_THOROUGH, ids=str)
+def test_the_largest_pairs_with_one_kind_of_fault(pair, faults):
+    explore(*pair, **faults)
 
 
 def test_two_kills():

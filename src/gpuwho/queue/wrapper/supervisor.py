@@ -21,7 +21,7 @@ from gpuwho.units import format_span
 
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-_SAMPLE_EVERY_S = 0.2
+_SAMPLE_EVERY_S, _SAMPLE_LENDER_EVERY_S = 0.2, 2.0
 # Helpers such as multiprocessing's resource tracker end by themselves, just after the command.
 _STRAGGLER_PATIENCE_S = 0.25
 _REAPING_PATIENCE_S = 3.0
@@ -36,7 +36,7 @@ class Supervisor:
     def __init__(self, reader: QueueReader, job: Job, limits: Limits, say: Callable[[str], None]) -> None:
         self._reader, self.job, self._say = reader, job, say
         self._caught = [*unignored(ENDING + _SUSPENDING), CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT]
-        self._members = Members(job)
+        self._members, self._has_limits = Members(job), bool(vars(limits))
         self.watchdog = Watchdog(reader, job, self._members, limits, say)
         self.turn_pipe = TurnPipe(reader.runtime_dir, job.id)
         self.on_sample: Callable[[], None] = lambda: None
@@ -83,7 +83,8 @@ class Supervisor:
                         os.kill(pid, number)
             elif time.monotonic() >= self._sample_due and not is_over():
                 self._sample()
-                self._sample_due = time.monotonic() + _SAMPLE_EVERY_S
+                is_idle = self.turn_pipe.lent and not (self._has_limits or self.job.ending)
+                self._sample_due = time.monotonic() + (_SAMPLE_LENDER_EVERY_S if is_idle else _SAMPLE_EVERY_S)
 
     def _has_ended(self, child: int) -> bool:
         """Orphans that we adopted are reaped on the way."""

@@ -12,7 +12,7 @@ from gpuwho.queue.wrapper.members import Members
 from gpuwho.units import format_size, format_span
 
 _PATIENCE_S = 1.0
-# Without a limit on the cards, they are read at every sample only at first, when a job allocates.
+# Without a limit on the cards, they are read at every sample only at first, to see a job allocate its `--vram`.
 _STARTING_S = 5.0
 _CARDS_EVERY_S = 2.0
 
@@ -75,7 +75,8 @@ class Watchdog:
             if used_bytes:
                 return _over_limit("host", used_bytes, limits.mem_bytes)
         is_urgent = limits.vram_bytes or limits.stall_s or job.job_class == "bench" or job.ending
-        if is_urgent or held_s < _STARTING_S or time.monotonic() >= self._cards_due:
+        is_allocating = job.vram > job.peak_bytes and held_s < _STARTING_S
+        if is_urgent or (not lent and (is_allocating or time.monotonic() >= self._cards_due)):
             self._cards_due = time.monotonic() + _CARDS_EVERY_S
             return self.scope_stop_reason() or self._check_cards(last_turn, lent)
         return self.scope_stop_reason()

@@ -1,7 +1,5 @@
 """Calls that may never return: each runs on a thread of its own, and the caller stops waiting in time."""
 
-from __future__ import annotations
-
 import _thread
 
 TYPE_CHECKING = False
@@ -15,13 +13,13 @@ if TYPE_CHECKING:
 class BackgroundCall:
     """Starts `function` at once. The thread never delays the program's exit."""
 
-    def __init__(self, function: Callable[[], object]) -> None:
+    def __init__(self, function: "Callable[[], object]") -> None:
         self._error: BaseException | None = None
         self._running = _thread.allocate_lock()
         self._running.acquire()
         _thread.start_new_thread(self._run, (function,))
 
-    def _run(self, function: Callable[[], object]) -> None:
+    def _run(self, function: "Callable[[], object]") -> None:
         try:
             function()
         except BaseException as error:
@@ -38,7 +36,7 @@ class BackgroundCall:
         return True
 
 
-def call_within(timeout_s: float, function: Callable[[], Result]) -> Result:
+def call_within(timeout_s: float, function: "Callable[[], Result]") -> "Result":
     """The result of `function`, or TimeoutError."""
     results = []
     if not BackgroundCall(lambda: results.append(function())).wait(timeout_s):

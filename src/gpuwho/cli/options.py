@@ -1,7 +1,5 @@
 """How a command declares its flags, and the flags that commands share. Imported at every start, so without argparse."""
 
-from __future__ import annotations
-
 from gpuwho import __version__, places
 
 TYPE_CHECKING = False
@@ -16,14 +14,14 @@ if TYPE_CHECKING:
 class Flag:
     """An attribute of an options class, which reads as its default until the parser sets it."""
 
-    def __init__(self, names: list[str], default: object, keywords: dict[str, Any]) -> None:
+    def __init__(self, names: list[str], default: object, keywords: "dict[str, Any]") -> None:
         self.names, self.default, self.keywords = names, default, keywords
 
     def __get__(self, *_: object) -> object:
         return self.default
 
 
-def flag(names: str, about: str, default: object = None, **keywords: Any) -> Any:
+def flag(names: str, about: str, default: object = None, **keywords: "Any") -> "Any":
     """`names` is like "-g --gpu", or empty for a positional argument. The keywords are those of `add_argument`, except:
 
     `type` names an entry of `values.TYPES`. Flags with a `group`, "required" or "optional", exclude each other.
@@ -31,19 +29,19 @@ def flag(names: str, about: str, default: object = None, **keywords: Any) -> Any
     return Flag(names.split(), default, {"help": about, **keywords})
 
 
-def switch(names: str, about: str, **keywords: Any) -> Any:
+def switch(names: str, about: str, **keywords: "Any") -> "Any":
     return flag(names, about, False, action="store_true", **keywords)
 
 
-def repeatable(names: str, about: str, **keywords: Any) -> Any:
+def repeatable(names: str, about: str, **keywords: "Any") -> "Any":
     return flag(names, about, action="append", **keywords)
 
 
-def json_flag(**keywords: Any) -> Any:
+def json_flag(**keywords: "Any") -> "Any":
     return switch("--json", "print one line of JSON", **keywords)
 
 
-def gpu_flag(about: str) -> Any:
+def gpu_flag(about: str) -> "Any":
     return flag("-g --gpu", f"{about}; an index, a UUID or a list; repeatable", action="extend", type="gpu")
 
 
@@ -64,19 +62,19 @@ class GlobalOptions:
     def state_dir(self) -> str:
         return self.given_state_dir or places.state_dir()
 
-    def rules(self, warn: Callable[[str], None] | None = None) -> IgnoreRules:
+    def rules(self, warn: "Callable[[str], None] | None" = None) -> "IgnoreRules":
         from gpuwho.live.ignore_rules import load_rules
 
         return load_rules(self.ignore or (), self.ignore_file, self.min_mem, self.no_ignore, warn)
 
-    def snapshotter(self, quiet: bool = False) -> Snapshotter:
+    def snapshotter(self, quiet: bool = False) -> "Snapshotter":
         from gpuwho.cli.terminal import warn
         from gpuwho.live.snapshot import Snapshotter
         from gpuwho.settings import load_settings
 
         return Snapshotter(self.rules(None if quiet else warn), load_settings(), self.given_state_dir)
 
-    def lenient_snapshotter(self) -> Snapshotter:
+    def lenient_snapshotter(self) -> "Snapshotter":
         """For the commands that must work despite a mistake in the settings or the rules."""
         from gpuwho.cli.terminal import warn
         from gpuwho.errors import InputError

@@ -4,11 +4,16 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
+from gpuwho import places
 from gpuwho.cli import terminal
 from gpuwho.cli.commands import COMMANDS, load, summary
 from gpuwho.cli.options import Flag, GlobalOptions
 from gpuwho.cli.values import TYPES
 from gpuwho.errors import InputError
+from gpuwho.units import is_digits
+
+# gpuwho speaks only English, and looking for translations of argparse's words would cost `run` 3%.
+vars(argparse)["_"] = lambda text: text
 
 # A command's options class, its docstring, and the options class of each of its actions.
 _Declaration = tuple[type[GlobalOptions], str, dict[str, type[GlobalOptions]]]
@@ -34,6 +39,14 @@ def _add_flag(group: argparse._ActionsContainer, attribute: str, flag: Flag, **o
     group.add_argument(*flag.names, **keywords)
 
 
+class _Formatter(argparse.HelpFormatter):
+    """Is told the width, for which argparse would import shutil, and with it three compression libraries."""
+
+    def __init__(self, prog: str) -> None:
+        columns = places.variable("COLUMNS") or ""
+        super().__init__(prog, width=(int(columns) if is_digits(columns) else (terminal.size() or (80,))[0]) - 2)
+
+
 class Parser(argparse.ArgumentParser):
     """The parser of one command. It reports a mistake as one line."""
 
@@ -41,7 +54,9 @@ class Parser(argparse.ArgumentParser):
         self.options_class, doc, actions = declaration
         description, _gap, epilog = doc.partition("\n\n")
         # An abbreviation that works today would break when a flag is added.
-        super().__init__(prog, description=description, epilog=epilog or None, allow_abbrev=False)
+        super().__init__(
+            prog, description=description, epilog=epilog or None, allow_abbrev=False, formatter_class=_Formatter
+        )
         self.commands: dict[str, Parser] = {}
 
         # The flags of a command with actions, such as `job`, belong to each action's parser instead.

@@ -1,7 +1,5 @@
 """Whether a GPU is free, busy or unknown, and why."""
 
-from __future__ import annotations
-
 from gpuwho.units import format_size
 
 TYPE_CHECKING = False
@@ -13,20 +11,20 @@ if TYPE_CHECKING:
 PRECAUTION = "as a precaution"
 
 
-def why_withheld(gpu: Gpu) -> str:
+def why_withheld(gpu: "Gpu") -> str:
     """Why the card is not to be used, whoever is or is not on it. Empty if nothing is against it."""
     causes = [gpu.failing and f"failing: {gpu.failing}", gpu.drained and f"drained {gpu.drained}"]
     return "; ".join(filter(None, causes))
 
 
-def withhold(gpu: Gpu) -> None:
+def withhold(gpu: "Gpu") -> None:
     """A failing or drained card is never free."""
     if gpu.state == "free":
         is_unknown = gpu.failing or (gpu.drained or "").startswith(PRECAUTION)
         gpu.state, gpu.reason = "unknown" if is_unknown else "busy", why_withheld(gpu)
 
 
-def judge(gpu: Gpu, found: DeviceState, unattributed_limit_bytes: int, proc_root: str) -> tuple[State, str]:
+def judge(gpu: "Gpu", found: "DeviceState", unattributed_limit_bytes: int, proc_root: str) -> "tuple[State, str]":
     if found.failure:
         return "unknown", f"cannot be read: {found.failure}"
     if gpu.procs:

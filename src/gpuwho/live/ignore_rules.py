@@ -1,7 +1,5 @@
 """Ignore rules: which processes do not count."""
 
-from __future__ import annotations
-
 from gpuwho import places, textfile
 from gpuwho._native import fnmatch
 from gpuwho.errors import InputError
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
     Rule = tuple[str, bytes]
 
 
-def parse_rule(text: str) -> Rule:
+def parse_rule(text: str) -> "Rule":
     """The rule's kind (`cmd`, `user`, `uid` or bare) and its pattern."""
     kind, colon, pattern = text.strip().partition(":")
     if not colon or kind not in ("cmd", "user", "uid"):
@@ -38,7 +36,7 @@ def _without_comment(line: str) -> str:
     return line.strip()
 
 
-def _parse_file(path: str) -> list[Rule]:
+def _parse_file(path: str) -> "list[Rule]":
     rules = []
     for number, line in enumerate(textfile.read_text(path).split("\n"), 1):
         if not line.startswith("#") and (text := _without_comment(line)):
@@ -49,10 +47,10 @@ def _parse_file(path: str) -> list[Rule]:
     return rules
 
 
-_latest_file: tuple[object, list[Rule]] = (None, [])
+_latest_file: "tuple[object, list[Rule]]" = (None, [])
 
 
-def _rules_in(path: str, warn: Callable[[str], None] | None) -> list[Rule]:
+def _rules_in(path: str, warn: "Callable[[str], None] | None") -> "list[Rule]":
     global _latest_file
     fingerprint = textfile.fingerprint(path)
     seen, rules = _latest_file
@@ -65,12 +63,12 @@ def _rules_in(path: str, warn: Callable[[str], None] | None) -> list[Rule]:
 
 
 class IgnoreRules:
-    def __init__(self, rules: list[Rule], min_mem_bytes: int = 0) -> None:
+    def __init__(self, rules: "list[Rule]", min_mem_bytes: int = 0) -> None:
         self._rules = rules
         self._min_mem_bytes = min_mem_bytes
         self.any = bool(rules or min_mem_bytes)
 
-    def hide(self, process: Process) -> bool:
+    def hide(self, process: "Process") -> bool:
         if process.mem is not None and process.mem < self._min_mem_bytes:
             return True
         line = process.cmd.encode()
@@ -89,11 +87,11 @@ class IgnoreRules:
 
 
 def load_rules(
-    extra: Iterable[str] = (),
+    extra: "Iterable[str]" = (),
     path: str | None = None,
     min_mem_bytes: int | None = None,
     cancel: bool = False,
-    warn: Callable[[str], None] | None = None,
+    warn: "Callable[[str], None] | None" = None,
 ) -> IgnoreRules:
     """The rule file's rules and the `extra` ones; none at all if `cancel`. Warns once if a named file is missing."""
     rules = [parse_rule(text) for text in extra]

@@ -1,7 +1,5 @@
 """What a snapshot is made of. Attributes are named as in the JSON; None means unknown."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Literal
@@ -17,7 +15,7 @@ class _Value:
     __slots__ = ()
     _json_keys: tuple[str, ...]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> "dict[str, Any]":
         """The same data as `gpuwho --json` prints."""
         fields = {key: getattr(self, key) for key in self._json_keys}
         for key, value in fields.items():
@@ -37,7 +35,7 @@ class Process(_Value):
     _json_keys += ("owner", "guess", "evidence", "access", "job", "container")
     __slots__ = (*_json_keys, "record")
 
-    def __init__(self, record: Record, mem: int | None, mig: bool, now: int) -> None:
+    def __init__(self, record: "Record", mem: int | None, mig: bool, now: int) -> None:
         self.pid: int = record.pid
         self.uid: int = record.uid
         """The real uid; -1 if the process cannot be read."""
@@ -69,7 +67,7 @@ class Lease(_Value):
 
     __slots__ = _json_keys = ("id", "uid", "user", "label", "since")
 
-    def __init__(self, job: Job, user: str) -> None:
+    def __init__(self, job: "Job", user: str) -> None:
         self.id: str = job.id
         self.uid: int = job.uid
         self.user: str = user
@@ -91,7 +89,7 @@ class Gpu(_Value):
     index: int
     name: str
     uuid: str | None
-    state: State
+    state: "State"
     reason: str
     util: int | None
     """The whole card's utilization now, in percent."""
@@ -110,7 +108,7 @@ class Gpu(_Value):
     """Who has taken the card out of use, and why."""
     kept_for: str | None
     """The id of the waiting job that the queue is handing the card to, or gathering it for."""
-    device: Device
+    device: "Device"
     """Internal."""
     mem_available: int | None
     """Internal: `mem_free`, plus the pages that the system keeps on a free card and would give up."""

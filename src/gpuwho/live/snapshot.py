@@ -1,7 +1,5 @@
 """Taking a snapshot: the driver's view and /proc's, joined."""
 
-from __future__ import annotations
-
 import posix
 from time import monotonic, time
 
@@ -45,7 +43,7 @@ class Snapshotter:
         return self.settings.driver_timeout_s * (1 if self.backend.is_started() else 2)
 
     def snapshot(
-        self, names: Collection[int | str] | None = None, timeout_s: float | None = None, with_leases: bool = True
+        self, names: "Collection[int | str] | None" = None, timeout_s: float | None = None, with_leases: bool = True
     ) -> Snapshot:
         """`names` are indices or UUIDs, as the user typed them.
 

@@ -1,7 +1,5 @@
 """User names through NSS, which may be a directory server that is slow or down."""
 
-from __future__ import annotations
-
 import pwd
 from time import monotonic
 
@@ -27,7 +25,7 @@ class _CachedName:
         self.patience_ends = monotonic() + PATIENCE_S
         self.expires = 0.0 if name is None else float("inf")
 
-    def _fetch(self, query: Query) -> None:
+    def _fetch(self, query: "Query") -> None:
         try:
             name = query[0](*query[1:])
         except (KeyError, OSError, ValueError):
@@ -36,15 +34,15 @@ class _CachedName:
         self.name = name.encode(errors="surrogateescape").decode(errors="replace") if name else self.name
         self.expires = monotonic() + (_NAME_LIFE_S if name else _MISS_LIFE_S)
 
-    def renew(self, query: Query) -> None:
+    def renew(self, query: "Query") -> None:
         self.expires = monotonic() + _NAME_LIFE_S
         self.lookup = BackgroundCall(lambda: self._fetch(query))
 
 
-_cache: dict[Query, _CachedName] = {}
+_cache: "dict[Query, _CachedName]" = {}
 
 
-def look_up(queries: list[Query], deadline: float) -> list[str | None]:
+def look_up(queries: "list[Query]", deadline: float) -> list[str | None]:
     """Each query's cached answer. Only a query's first lookup is waited for, and for PATIENCE_S at most."""
     if len(_cache) > _CACHE_LIMIT:
         _cache.clear()

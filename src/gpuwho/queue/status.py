@@ -13,7 +13,7 @@ RECENT_S = 3600
 
 def _survivors(job: Job) -> list[dict[str, object]] | None:
     """None while the command runs. Only a process's owner may be shown its arguments, so they are left out."""
-    if not job.command or not job.wrapper[0] or not (job.ending or leases.is_running(job.command) is False):
+    if not (job.ending or job.has_outlived_command):
         return None
     found = [(pid, read_lineage(b"/proc", pid)) for pid in leases.survivors(job)]
     return [{"pid": pid, "name": facts.name} for pid, facts in found if facts]
@@ -33,7 +33,7 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
         "label": job.label,
         "class": job.job_class,
         "cmd": job.cmd,
-        "pid": job.command[0] if job.command and not job.ending else None,
+        "pid": job.command[0] if job.command and not (job.ending or job.has_outlived_command) else None,
         "wrapper_pid": job.wrapper[0],
         "survivors": _survivors(job),
         "gpu_count": job.count,

@@ -1,7 +1,5 @@
 """NVIDIA's cards, through libnvidia-ml.so.1. This module is a `Backend`, and every snapshot imports it."""
 
-from __future__ import annotations
-
 import posix
 
 from gpuwho import _native, places
@@ -41,14 +39,14 @@ def driver_stamp() -> str | None:
         return None
 
 
-def job_variables(devices: Sequence[Device], by_index: bool = False) -> dict[str, str]:
+def job_variables(devices: "Sequence[Device]", by_index: bool = False) -> dict[str, str]:
     if by_index:
         indices = ",".join([str(device.index) for device in devices])
         return {"CUDA_VISIBLE_DEVICES": indices, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     return {"CUDA_VISIBLE_DEVICES": ",".join([device.key for device in devices])}
 
 
-def visible(find: Callable[[str], Device], warn: Callable[[str], None]) -> list[Device] | None:
+def visible(find: "Callable[[str], Device]", warn: "Callable[[str], None]") -> list[Device] | None:
     names = [name.strip() for name in (places.variable("CUDA_VISIBLE_DEVICES") or "").split(",") if name.strip()]
     try:
         # CUDA counts the fastest card first, unless it is told to count as the driver does.
@@ -67,7 +65,7 @@ def explain_fault(code: int) -> tuple[bool, str]:
     return code in FATAL_XIDS, f"XID {code}: {meaning}" if meaning else f"XID {code}"
 
 
-def monitor() -> Monitor:
+def monitor() -> "Monitor":
     from gpuwho.devices.nvidia import binding
 
     return binding

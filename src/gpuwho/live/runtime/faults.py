@@ -3,8 +3,6 @@
 Both are in the runtime directory, and hold for one boot and one load of the driver. docs/formats.md has the files.
 """
 
-from __future__ import annotations
-
 import posix
 import time
 
@@ -67,7 +65,7 @@ def read_faults(runtime_dir: str) -> dict[str, FatalFault]:
     return faults
 
 
-def write_faults(runtime_dir: str, faults: Collection[FatalFault]) -> None:
+def write_faults(runtime_dir: str, faults: "Collection[FatalFault]") -> None:
     """With no fault there is no file, which is all that a snapshot then has to check."""
     path, stamps = f"{runtime_dir}/{FAULTS}", _stamps()
     lines: list[dict[str, object]] = [
@@ -98,7 +96,7 @@ def read_clearances(runtime_dir: str, group: str | None) -> dict[str, list[Clear
     return clearances
 
 
-def clear(runtime_dir: str, gpu: Gpu, group: str | None) -> None:
+def clear(runtime_dir: str, gpu: "Gpu", group: str | None) -> None:
     """Acknowledges the card's ECC count as the snapshot has it, and the faults recorded so far."""
     card_id = gpu.device.key
     fault = read_faults(runtime_dir).get(card_id)
@@ -107,7 +105,7 @@ def clear(runtime_dir: str, gpu: Gpu, group: str | None) -> None:
     write_order(folder, f"{card_id}.", kvlines.encode(fields), group, time.time_ns(), "clear a failing GPU")
 
 
-def mark_failing(gpus: list[Gpu], runtime_dir: str, group: str | None) -> None:
+def mark_failing(gpus: "list[Gpu]", runtime_dir: str, group: str | None) -> None:
     faults, clearances = read_faults(runtime_dir).values(), read_clearances(runtime_dir, group)
     for gpu in gpus:
         count = gpu.ecc_uncorrected

@@ -72,6 +72,8 @@ class Job:
     command: Identity | None = None
     ending = False
     """Its command is over or being stopped, and the wrapper is seeing to the rest of its processes."""
+    has_outlived_command = False
+    """As a reader found. Not stored."""
     peak_bytes = 0
     """The most that it has been seen to use on each of its cards."""
 

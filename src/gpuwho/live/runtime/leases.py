@@ -86,12 +86,14 @@ def survivors(job: Job) -> list[int]:
 
 
 def is_alive(runtime_dir: str, job: Job) -> bool:
+    """Also sets `has_outlived_command`."""
     locked = is_locked(runtime_dir, job)
     if locked is None:
         return is_running(job.command, job.uid) is not False
     # Under sudo, the command is root's.
     if not job.command or is_running(job.command, job.uid, or_root=True) is not False:
         return locked or bool(job.command)
+    job.has_outlived_command = True
     if locked:
         # A wrapper that is stopped still has the lock after its command has ended.
         return not is_stopped(job.wrapper) or bool(survivors(job))

@@ -1,7 +1,5 @@
 """The resident collector's latest snapshot, in the runtime directory. docs/formats.md describes both files."""
 
-from __future__ import annotations
-
 import posix
 import time
 
@@ -25,7 +23,7 @@ def _boot_id() -> str:
     return read_boot_id("/proc") or "-"
 
 
-def summarise(snapshot: Snapshot) -> dict[str, str]:
+def summarise(snapshot: "Snapshot") -> dict[str, str]:
     states = [gpu.state for gpu in snapshot.gpus]
     utils = [gpu.util for gpu in snapshot.gpus if gpu.util is not None]
     return {
@@ -36,7 +34,7 @@ def summarise(snapshot: Snapshot) -> dict[str, str]:
     }
 
 
-def publish(snapshot: Snapshot, life_s: float, redact: Callable[[str], str]) -> None:
+def publish(snapshot: "Snapshot", life_s: float, redact: "Callable[[str], str]") -> None:
     from gpuwho.jsonline import encode
 
     folder = places.runtime_dir()
@@ -78,7 +76,7 @@ def read_summary() -> dict[str, str] | None:
     return dict(zip(FIELDS, values, strict=True)) if time.clock_gettime(time.CLOCK_BOOTTIME) < int(expires) else None
 
 
-def read_snapshot() -> dict[str, Any] | None:
+def read_snapshot() -> "dict[str, Any] | None":
     """The published snapshot as its JSON has it, if it is current."""
     import orjson
 

@@ -1,7 +1,5 @@
 """Reads the evidence about owners: files of /proc, ancestors and user names."""
 
-from __future__ import annotations
-
 import posix
 from time import monotonic
 
@@ -45,7 +43,7 @@ def read_head(path: str) -> str:
 class Sources:
     """A cache for one batch of processes, which mostly share their cgroups and ancestors."""
 
-    def __init__(self, proc_root: str, settings: Settings, deadline: float) -> None:
+    def __init__(self, proc_root: str, settings: "Settings", deadline: float) -> None:
         self.settings = settings
         self._root = proc_root
         self.deadline = min(deadline, monotonic() + PATIENCE_S)  # for all of the batch's name lookups together
@@ -68,7 +66,7 @@ class Sources:
         text = self.read(pid, "loginuid").strip()
         return int(text) if is_digits(text) and is_ordinary(int(text)) and int(text) < _LOGIN_UNSET else None
 
-    def ancestors(self, facts: ProcessFacts) -> Iterator[tuple[int, ProcessFacts]]:
+    def ancestors(self, facts: ProcessFacts) -> "Iterator[tuple[int, ProcessFacts]]":
         """Nearest first, and without their command lines."""
         for _ in range(_ANCESTOR_LIMIT):
             pid = facts.parent_pid

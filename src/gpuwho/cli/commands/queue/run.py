@@ -5,7 +5,6 @@ It exits as the command did; 124: stopped or timed out, 125: our own error, 126 
 
 import os
 import signal
-from binascii import crc32
 
 from gpuwho import kvlines, places
 from gpuwho.cli.messages import Messages
@@ -29,6 +28,7 @@ from gpuwho.settings import Settings, load_settings
 from gpuwho.text import inert
 
 _OWN_ERROR = 125
+_LARGE_PRIME = 4_294_967_291
 # What a lease gains after its first line is far less than this.
 _AMENDMENTS_LIMIT = 6000
 
@@ -97,7 +97,7 @@ def _job(options: Options, reader: QueueReader, state: QueueState) -> Job:
         job.cmd = program_name(job.cmd)
     job.cmd = inert(job.cmd)[:COMMAND_LIMIT]
     rules = options.ignore, options.ignore_file or places.ignore_file(), options.min_mem, options.no_ignore
-    job.rules = f"{crc32(ascii((rules, places.settings_file())).encode()):x}"
+    job.rules = str(int.from_bytes(ascii((rules, places.settings_file())).encode(), "big") % _LARGE_PRIME)
 
     named = [state.gpus[device.index] for device in select(options.gpu or (), [gpu.device for gpu in state.gpus])]
     for gpu in named:

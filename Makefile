@@ -65,7 +65,7 @@ matrix:
 	tests/matrix.sh $(PYTHONS)
 
 FUZZ_SECONDS ?= 600
-fuzz: $(addprefix fuzz-,proc cgroups rules sizes times logs tickets marks)
+fuzz: $(addprefix fuzz-,proc cgroups rules sizes times logs tickets marks requests)
 fuzz-%: $(VENV)/.installed $(VENV)/.group-fuzz
 	$(BIN)/python -m tests.fuzz $* $(FUZZ_SECONDS)
 
@@ -135,7 +135,7 @@ install-conf:
 
 install-units:
 	$(check_places)
-	install -D -m 644 -t $(DESTDIR)$(UNITDIR) systemd/*.service systemd/*.timer
+	install -D -m 644 -t $(DESTDIR)$(UNITDIR) systemd/*.service systemd/*.socket systemd/*.timer
 	sed -i 's|=/usr/bin/gpuwho|=$(PREFIX)/bin/gpuwho|' $(patsubst systemd/%,$(DESTDIR)$(UNITDIR)/%,$(wildcard systemd/*.service))
 	install -D -m 644 systemd/tmpfiles.conf $(DESTDIR)$(TMPFILESDIR)/gpuwho.conf
 

@@ -17,6 +17,10 @@ SIMULATOR = "gpuwho.demo.libnvidia-ml"
 C_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-pthread"]
 
 
+def c_files(*folders: str) -> list[str]:
+    return [file for folder in folders for file in sorted(glob(f"ext/{folder}/*.c"))]
+
+
 def nvml_include_dir() -> str:
     if chosen := os.environ.get("GPUWHO_NVML_H"):
         return os.path.dirname(chosen) if os.path.exists(chosen) else sys.exit(f"{chosen} does not exist")
@@ -44,7 +48,7 @@ class BuildNative(build_ext):
     def build_extensions(self) -> None:
         super().build_extensions()
         objects = self.compiler.compile(
-            ["ext/launcher/main.c", *sorted(glob("ext/nvidia/*.c"))],
+            c_files("launcher", "agent", "nvidia"),
             output_dir=f"{self.build_temp}/launcher",
             include_dirs=["ext", nvml_include_dir()],
             extra_postargs=C_FLAGS,
@@ -79,7 +83,7 @@ setup(
     ext_modules=[
         Extension(
             "gpuwho._native",
-            ["ext/_native.pyx", "ext/worker.c", *sorted(glob("ext/nvidia/*.c") + glob("ext/proc/*.c"))],
+            ["ext/_native.pyx", "ext/worker.c", *c_files("agent", "nvidia", "proc")],
             depends=sorted(glob("ext/**/*.h", recursive=True) + glob("ext/**/*.pxi", recursive=True)),
             libraries=["dl"],
             extra_compile_args=C_FLAGS,
@@ -87,7 +91,7 @@ setup(
         ),
         Extension(
             SIMULATOR,
-            sorted(glob("ext/sim/*.c")),
+            c_files("sim"),
             depends=sorted(glob("ext/sim/*.h")),
             extra_compile_args=C_FLAGS,
             extra_link_args=["-pthread", "-Wl,-soname,libnvidia-ml.so.1"],

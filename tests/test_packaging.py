@@ -22,12 +22,12 @@ def make(*words):
 
 def test_the_units_verify_and_are_sandboxed(server, tmp_path):
     make("install-units", f"PREFIX={Path(server.command).parents[1]}", f"UNITDIR={tmp_path}", f"TMPFILESDIR={tmp_path}")
-    units = sorted([*tmp_path.glob("*.service"), *tmp_path.glob("*.timer")])
+    units = sorted(set(tmp_path.iterdir()) - {tmp_path / "gpuwho.conf"})
     verify = [program("systemd-analyze"), "verify", "--recursive-errors=no", "--man=no"]
     result = subprocess.run([*verify, *units], capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stderr, len(units)) == (0, "", 7)
+    assert (result.returncode, result.stderr, len(units)) == (0, "", 9)
     for unit in tmp_path.glob("*.service"):
-        threshold = 20 if "DynamicUser=yes" in unit.read_text() else 40
+        threshold = 20 if "PrivateDevices=yes" in unit.read_text() else 25 if "agent" in unit.name else 40
         subprocess.run(
             [verify[0], "security", "--offline=true", f"--threshold={threshold}", unit], check=True, capture_output=True
         )

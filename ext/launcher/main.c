@@ -1,10 +1,11 @@
 /* The `gpuwho` command: runs the script gpuwho-python, which stands beside it.
  *
- * Starting the driver takes twice as long as starting Python. So for a single snapshot, a child asks the driver
- * while Python starts, and hands the answer over. */
+ * It does without Python where it can: a prompt is filled from the collector's line, and a snapshot is asked of the agent.
+ * With no agent, a child asks the driver while Python starts, which takes half as long, and hands the answer over. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,16 +14,17 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "agent/client.h"
 #include "nvidia/handover.h"
+#include "prompt.h"
 
 #define SCRIPT_NAME "/gpuwho-python"
+#define AGENT_PATIENCE_MS 50
 
-/* Only a guess at whether an early survey will be used: Python parses the arguments in any case. */
+/* Only a guess: Python parses the arguments in any case, here or in the agent. */
 static bool is_plain_snapshot(char **arguments)
 {
-    static const char *const flags[] = {"--json", "--no-color", "--no-ignore", "-g", "--gpu", NULL};
-    if (*arguments && !strcmp(*arguments, "status"))
-        arguments++;
+    static const char *const flags[] = {"--json", "--no-color", "--no-ignore", "-g", "--gpu", "status", NULL};
     for (; *arguments; arguments++) {
         const char *const *flag = flags;
         while (*flag && strcmp(*flag, *arguments))
@@ -33,11 +35,52 @@ static bool is_plain_snapshot(char **arguments)
     return true;
 }
 
+/* Returns 0 or an errno. As for Python, a reader that has left is no error. */
+static int print(const char *output, size_t length)
+{
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    while (length) {
+        ssize_t written = write(1, output, length);
+        if (written >= 0)
+            output += written, length -= (size_t)written;
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){.fd = 1, .events = POLLOUT}, 1, -1);
+        else
+            return errno == EPIPE ? 0 : errno;
+    }
+    return 0;
+}
+
+/* These two return only if the command is left to Python. */
+static void try_published_prompt(int count, char **arguments)
+{
+    static struct text output;
+    bool has_format = count == 4 && !strcmp(arguments[2], "--format") && arguments[3][0] != '-';
+    if ((count == 2 || has_format) && python_uses_utf8() &&
+        fill_prompt(&output, has_format ? arguments[3] : "{free}/{total} free")) {
+        print(output.bytes, output.length);
+        _exit(0);
+    }
+}
+
+static void try_agent(const char *script, char **arguments)
+{
+    char *reply = NULL;
+    ssize_t length = python_uses_utf8() ? ask_agent(script, arguments, AGENT_PATIENCE_MS, false, &reply) : 0;
+    if (length > 0 && *reply == REPLY_OUTPUT) {
+        int error = print(reply + 1, (size_t)length - 1);
+        if (error)
+            dprintf(2, "gpuwho: cannot write the output: %s\n", strerror(error));
+        _exit(error != 0);
+    }
+    free(reply);
+}
+
 static void survey_in_child(void)
 {
     int ends[2];
-    /* With a standard stream closed, the pipe would take its place. */
-    if (fcntl(0, F_GETFD) < 0 || fcntl(1, F_GETFD) < 0 || fcntl(2, F_GETFD) < 0 || pipe(ends))
+    if (pipe(ends))
         return;
     signal(SIGCHLD, SIG_IGN);
     pid_t parent = getpid();
@@ -83,16 +126,24 @@ static void run_without_site(char *script, int count, char **arguments)
 
 int main(int count, char **arguments)
 {
-    char script[PATH_MAX + sizeof SCRIPT_NAME];
-    if (count < 1 || !(realpath("/proc/self/exe", script) || realpath((const char *)getauxval(AT_EXECFN), script))) {
+    /* With a standard stream closed, a socket or a pipe would take its place. */
+    bool has_streams = fcntl(0, F_GETFD) >= 0 && fcntl(1, F_GETFD) >= 0 && fcntl(2, F_GETFD) >= 0;
+    if (has_streams && count > 1 && !strcmp(arguments[1], "prompt"))
+        try_published_prompt(count, arguments);
+
+    static char script[PATH_MAX + sizeof SCRIPT_NAME];
+    bool is_found = readlink("/proc/self/exe", script, PATH_MAX) > 0 || realpath((const char *)getauxval(AT_EXECFN), script);
+    if (count < 1 || !is_found) {
         fprintf(stderr, "gpuwho: cannot find where this command is installed\n");
         return 1;
     }
     strcpy(strrchr(script, '/'), SCRIPT_NAME);
 
     unsetenv(HANDOVER_VARIABLE);
-    if (is_plain_snapshot(arguments + 1))
+    if (has_streams && is_plain_snapshot(arguments + 1)) {
+        try_agent(script, arguments + 1);
         survey_in_child();
+    }
     run_without_site(script, count, arguments);
     execv(script, arguments);
     fprintf(stderr, "gpuwho: cannot run %s, which must stand beside this command, or the Python that it names: %s\n",

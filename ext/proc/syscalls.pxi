@@ -13,6 +13,12 @@ cdef extern from "<sys/prctl.h>":
 cdef extern from "<fnmatch.h>" nogil:
     int c_fnmatch "fnmatch"(const char *pattern, const char *text, int flags)
 
+cdef extern from "<locale.h>":
+    ctypedef void *locale_t
+    int LC_CTYPE_MASK
+    locale_t newlocale(int mask, const char *name, locale_t base)
+    locale_t uselocale(locale_t)
+
 cdef extern from "proc/spawn.h" nogil:
     struct launch:
         const char *path
@@ -49,9 +55,20 @@ def adopt_orphans():
     return prctl(PR_SET_CHILD_SUBREAPER, 1) == 0
 
 
+cdef locale_t utf8_locale = NULL
+
+
 def fnmatch(bytes pattern not None, bytes text not None):
-    """libc's fnmatch with no flags, which differs from Python's in escapes and classes."""
-    return c_fnmatch(pattern, text, 0) == 0
+    """libc's fnmatch with no flags, which differs from Python's in escapes and classes. Both are UTF-8."""
+    global utf8_locale
+    if pattern.isascii() and text.isascii():
+        return c_fnmatch(pattern, text, 0) == 0
+    # A rule must match the same for everyone, whatever their locale.
+    utf8_locale = utf8_locale or newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL) or newlocale(LC_CTYPE_MASK, "C", NULL)
+    cdef locale_t before = uselocale(utf8_locale)
+    cdef bint matches = c_fnmatch(pattern, text, 0) == 0
+    uselocale(before)
+    return matches
 
 
 def send_signal_to_pipe(int number, int pipe_end):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuwho import places, textfile
+from gpuwho.agent.probe import why_it_declines
 from gpuwho.errors import GpuwhoError
 from gpuwho.history.store.checkpoint import STATE_NAME, WHOLE_SERVER, load_checkpoint
 from gpuwho.history.store.locks import RESIDENT_LOCK, WRITE_LOCK
@@ -156,6 +157,21 @@ def _collector(state_dir: str) -> Finding:
     return Finding("collector", OK, found)
 
 
+def _agent() -> Finding:
+    effect = "commands ask the driver themselves, which is only slower"
+    try:
+        if reason := why_it_declines():
+            return Finding("agent", WARNING, f"it declines: {reason}", f"till that ends, {effect}")
+    except FileNotFoundError:
+        return Finding("agent", OK, f"there is none, so {effect}")
+    except PermissionError:
+        return Finding("agent", WARNING, "its socket was made by neither root nor you", f"till it is removed, {effect}")
+    except OSError:
+        advice = "end it, or see `journalctl -u gpuwho-agent`: commands wait 50 ms for it, and then ask the driver"
+        return Finding("agent", WARNING, "it does not answer", advice)
+    return Finding("agent", OK, "it answers")
+
+
 def _folder(path: str, wanted: int, owner: int | None) -> Finding | None:
     try:
         status = os.stat(path)
@@ -221,6 +237,7 @@ def examine(state_dir: str, ignore_file: str | None, log_limit_bytes: int) -> li
         *_settings(settings, ignore_file),
         *_driver(settings, state_dir),
         _collector(state_dir),
+        _agent(),
         *_directories(state_dir),
         *_processes(),
         *_disk(state_dir, log_limit_bytes),

@@ -4,10 +4,22 @@ import errno
 import posix
 import stat
 
+# While this is a list, it gathers the paths that could not be read for want of permission. The agent needs to know.
+denied: list[str] | None = None
+
+
+def note_if_denied(error: OSError) -> None:
+    if denied is not None and isinstance(error, PermissionError):
+        denied.append(error.filename or "")
+
 
 def open_regular(path: str, flags: int = posix.O_RDONLY, mode: int = 0o644) -> tuple[int, posix.stat_result]:
     """A descriptor and its status. Refuses all but a regular file with one hard link, and never blocks."""
-    descriptor = posix.open(path, flags | posix.O_NOFOLLOW | posix.O_NONBLOCK | posix.O_NOCTTY, mode)
+    try:
+        descriptor = posix.open(path, flags | posix.O_NOFOLLOW | posix.O_NONBLOCK | posix.O_NOCTTY, mode)
+    except OSError as error:
+        note_if_denied(error)
+        raise
     status = posix.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
         posix.close(descriptor)

@@ -17,6 +17,7 @@ HOT_PIECES = [
     ["-g", "0"],
     ["--gpu", "12"],
     ["prompt"],
+    ["status"],
     ["--format", "{free} x"],
 ]
 ODD_WORDS = ["-g", "--gpu", "3", "-1", "٣", "", "--", "wait", "help", "--json=1", "--watch", "prompt", "--format"]

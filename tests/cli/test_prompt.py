@@ -2,9 +2,13 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from tests.support.agents import launch
 from tests.support.conditions import eventually
 from tests.support.server import finish, holds
 
@@ -96,3 +100,50 @@ def test_a_line_that_cannot_be_trusted_is_passed_over(server, collector, in_shel
         os.mkfifo(line) if text is None else line.write_text(text)
         assert (in_shell(), server.output("prompt")) == ("", "1/1 free\n")
     assert not (server.folder / "ran").exists()
+
+
+FORMAT_PIECES = [b"{free}", b"{busy}", b"{unknown}", b"{total}", b"{util}", b"{free_gpus}", b"{{", b"}}", b"%s ", b"\n"]
+FORMAT_PIECES += ["é🟢日".encode()]
+ODD_PIECES = [
+    b"{",
+    b"}",
+    b"{fre",
+    b"-",
+    b"\xff",
+    b"\xc3",
+    b"\xe0\x80\x80",
+    b"\xed\xa0\x80",
+    b"\xf4\x90\x80\x80",
+    b"x" * 9000,
+]
+
+
+def test_the_launcher_prints_what_python_would(server):
+    server.runtime_dir.mkdir()
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    lines = [f"1 {boot} 99999999999 2 1 0 3 30 1,2\n"] * 6 + [f"1  {boot} 99999999999 0 0 3 3 - - x"] * 2
+    lines += [f"1 {boot} {expires} 5 1 0 6 30 1,2\n" for expires in ("1", "-1", "9" * 19, "9" * 21)]
+    lines += [f"1\t{boot} 99999999999 5 1 0 6 30 1,2\r\n", f"1 {boot} 99999999999 5 1 0 6 30 1\0,2\n"]
+    launcher, without_python = server.command, []
+
+    @settings(max_examples=80)
+    @given(
+        st.none() | st.lists(st.sampled_from(FORMAT_PIECES * 4 + ODD_PIECES), max_size=5).map(b"".join),
+        st.sampled_from(lines),
+        st.sampled_from([0o644] * 5 + [0o664]),
+        st.sampled_from([{}, {}, {"LC_ALL": "C"}, {"PYTHONIOENCODING": "ascii"}]),
+    )
+    def compare(template, line, mode, variables):
+        (server.runtime_dir / "prompt").write_text(line)
+        (server.runtime_dir / "prompt").chmod(mode)
+        results = []
+        for server.command in (launcher, f"{launcher}-python"):
+            results.append(
+                launch(server, "prompt", *["--format", template] * (template is not None), variables=variables)
+            )
+        assert len({(result.returncode, result.stdout, result.stderr) for result in results}) == 1
+        without_python.extend([results[0].stdout] * (not results[0].went_alone))
+
+    compare()
+    assert b"2/3 free\n" in without_python
+    assert "🟢".encode() in b"".join(without_python)

@@ -10,8 +10,10 @@ import os
 from pathlib import Path
 
 from gpuwho import kvlines, sources
+from gpuwho.agent.request import Request
 from gpuwho.billing.bill import Accounts
 from gpuwho.billing.rates import Prices
+from gpuwho.cli import parse_shortcut
 from gpuwho.cli.render import job as job_text
 from gpuwho.cli.render import report as report_formats
 from gpuwho.cli.terminal import Style
@@ -168,6 +170,13 @@ def marks(data, folder):
     return {"windows": summaries, "warnings": warnings}
 
 
+def requests(data, folder):
+    request = Request(data, 0)
+    options, style = parse_shortcut(request.arguments), Style(False, (request.columns, request.variables.get))
+    assert style.columns is None or 0 < style.columns < 1 << 16
+    return options and options.command, options and vars(options).get("gpu"), style.columns, style.color
+
+
 def _history(sample):
     files = [SAMPLES / sample / name for name in PLACES]
     files[1] = next((SAMPLES / sample).glob("usage-*"), files[1])
@@ -201,8 +210,12 @@ def seeds(name):
             *(kvlines.encode(job.entering(state, job.since).to_fields()) for state in ("waiting", "held", "lent")),
             *(path.read_bytes() for path in sorted(TESTS.glob("queue/formats/*/*"))),
         ],
+        "requests": [
+            b"\0".join([b"installation 1:2:3.4\n", b"rules 0 1:5\n", b"25", b"0", *rest.split(b"|")])
+            for rest in (b"0|xterm|||-g|0,3|--json", b"-1||1|=UTC|status")
+        ],
         "marks": [path.read_bytes() for path in sorted(SAMPLES.glob("*/marks/*"))],
     }[name]
 
 
-TARGETS = {target.__name__: target for target in (cgroups, rules, sizes, times, logs, tickets, marks)}
+TARGETS = {target.__name__: target for target in (cgroups, rules, sizes, times, logs, tickets, marks, requests)}

@@ -51,6 +51,9 @@ EXPECTED = {
     "times-seed-3": [REFUSED, REFUSED, REFUSED, (utc("2026-03-01 00:00"), utc("2026-04-01 00:00"))],
     # Held back to a moment that is in the year 9999 in every time zone.
     "times-seed-4": [REFUSED, *windows(253_402_200_000, "9999-10-01", "9999-12-30")[1:]],
+    # The command, its GPUs, the width and whether in colour.
+    "requests-seed-0": ("snapshot", [0, 3], 80, True),
+    "requests-seed-1": ("status", None, None, False),
     "tickets-seed-0": ticket("waiting", []),
     "tickets-seed-1": ticket("running"),
     "tickets-seed-2": ticket("waiting"),

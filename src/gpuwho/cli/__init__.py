@@ -18,10 +18,8 @@ def _is_index(text: str) -> bool:
 def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
     """Parses, without importing argparse, the few forms that run in prompts and loops. None for any other form."""
     command, given = "snapshot", dict[str, object]()
-    if arguments in (["prompt"], ["turn"], ["status"]):
+    if arguments in (["prompt"], ["turn"]):
         command = arguments[0]
-    elif arguments == ["status", "--json"]:
-        command, given["json"] = "status", True
     elif arguments[:-1] == ["prompt", "--format"] and not arguments[2].startswith("-"):
         command, given["format"] = "prompt", arguments[2]
     else:
@@ -31,9 +29,13 @@ def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
                 given[word[2:].replace("-", "_")] = True
             elif word in ("-g", "--gpu") and all(map(_is_index, indices := next(words, "").split(","))):
                 gpus += map(int, indices)
+            elif word == "status" != command:
+                command = word
             else:
                 return None
-        given["gpu"] = gpus or None
+        if gpus and command == "status":
+            return None
+        given |= {"gpu": gpus} if gpus else {}
     options: GlobalOptions = load(command).Options()
     vars(options).update(given, command=command)
     return options

@@ -7,6 +7,14 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.places import variable
 from gpuwho.text import inert
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    # The width of a process's stdout, or None for a file or a pipe; and how to read its variables.
+    Terminal = tuple[int | None, Callable[[str], str | None]]
+
+_USUAL_SIZE = 80, 24
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
 
 _warned: set[str] = set()
@@ -82,16 +90,17 @@ def size() -> tuple[int, int] | None:
         columns, lines = posix.get_terminal_size(1)
     except OSError:
         return None
-    return columns or 80, lines or 24
+    return columns or _USUAL_SIZE[0], lines or _USUAL_SIZE[1]
 
 
 class Style:
     """How stdout is to look: with colour or without, and how wide."""
 
-    def __init__(self, no_color: bool) -> None:
-        self.color = not no_color and not variable("NO_COLOR") and is_screen()
-        measured = size()
-        self.columns = measured[0] if measured else None
+    def __init__(self, no_color: bool, terminal: "Terminal | None" = None) -> None:
+        """`terminal` is that of another process, for which the output is."""
+        columns, read_variable = terminal or ((size() or (None,))[0], variable)
+        self.columns = None if columns is None else columns or _USUAL_SIZE[0]
+        self.color = not (no_color or columns is None or read_variable("NO_COLOR") or read_variable("TERM") == "dumb")
 
     def wrapping(self) -> "Style":
         """Lifts the width limit, so that a narrow terminal wraps long lines and no figure is cut off."""

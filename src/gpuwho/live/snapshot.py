@@ -37,6 +37,12 @@ class Snapshotter:
         self.drain_dirs = places.drain_dirs(state_dir)
         self.backend = devices.backend()
         self._table = table_for(self.proc_root, settings, self.backend.DAEMON_NAMES)
+        self.states: list[DeviceState] = []
+        """What the driver last said of every card, selected or not."""
+
+    def forget_processes(self) -> None:
+        """The next snapshot reads each process afresh, as a command's first does."""
+        self._table.forget()
 
     def patience_s(self) -> float:
         """How long the driver gets. Starting it takes seconds a card where persistence mode is off."""
@@ -57,7 +63,7 @@ class Snapshotter:
         if daemons and not with_clients:
             states, records = self._read(deadline - monotonic(), deadline, with_clients=True)
 
-        now = int(time())
+        self.states, now = states, int(time())
         chosen = [states[each.index] for each in devices.select(names, [s.device for s in states])] if names else states
         gpus = [self._describe(found, records, daemons, now) for found in chosen]
         self.mark_withheld(gpus, deadline)

@@ -49,6 +49,9 @@ class ProcessTable:
         self._clock = BootClock(root)
         self._state: tuple[dict[int, Record], float, PidfdSet] = ({}, 0.0, PidfdSet({}))
 
+    def forget(self) -> None:
+        self._state = {}, 0.0, PidfdSet({})
+
     def refresh_if_due(self, deadline: float) -> None:
         """Read the known processes again. Best called while the driver is being asked."""
         known, fresh_until, pidfds = self._state

@@ -4,6 +4,7 @@ import pwd
 from time import monotonic
 
 from gpuwho.background import BackgroundCall
+from gpuwho.files import note_if_denied
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,8 +29,11 @@ class _CachedName:
     def _fetch(self, query: "Query") -> None:
         try:
             name = query[0](*query[1:])
-        except (KeyError, OSError, ValueError):
+        except (KeyError, ValueError):
             name = None
+        except OSError as error:
+            name = None
+            note_if_denied(error)
         # After a miss the old name stays, because an outage looks the same as a deleted user.
         self.name = name.encode(errors="surrogateescape").decode(errors="replace") if name else self.name
         self.expires = monotonic() + (_NAME_LIFE_S if name else _MISS_LIFE_S)
@@ -65,6 +69,10 @@ def user_names(uids: set[int], deadline: float = float("inf")) -> dict[int, str]
     """Each uid's name, or its digits."""
     names = look_up([(_name_of, uid) for uid in uids], deadline)
     return {uid: name or str(uid) for uid, name in zip(uids, names, strict=True)}
+
+
+def forget() -> None:
+    _cache.clear()
 
 
 def assume_names(names: dict[int, str]) -> None:

@@ -65,11 +65,12 @@ class QueueReader:
         snapshotter: Snapshotter,
         load_rules: "Callable[[], IgnoreRules] | None" = None,
         runtime_dir: str | None = None,
+        tickets_from: "QueueReader | None" = None,
     ) -> None:
         """With `load_rules`, the rules and settings are read again whenever the cards are."""
         self.snapshotter, self.settings, self._load_rules = snapshotter, snapshotter.settings, load_rules
         self.runtime_dir = runtime_dir or places.runtime_dir()
-        self._tickets: dict[str, Job | None] = {}
+        self._tickets: dict[str, Job | None] = tickets_from._tickets if tickets_from else {}
         self._lineages: dict[tuple[int, int | None], list[int | Identity | None]] = {}
 
     def reload(self) -> None:

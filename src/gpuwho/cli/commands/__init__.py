@@ -4,13 +4,15 @@ The module's docstring is the command's help: a summary line, then perhaps an ep
 flags, if it has any of its own. `main(options)` returns the exit code; None means 0, as for `sys.exit`.
 """
 
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
 # Each command's module, in the order of `gpuwho --help`. The snapshot is the command without a name.
 _MODULES = """
-    wait prompt history.collect history.report history.events history.job history.prune setup
+    wait prompt history.collect history.report history.events history.job history.prune setup agent
     queue.run queue.turn queue.status queue.stats queue.cancel queue.pause queue.resume queue.drain queue.undrain
     web.board web.serve web.metrics history.push doctor demo
 """
@@ -18,7 +20,8 @@ COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES.split()}
 
 
 def load(command: str) -> "ModuleType":
-    return __import__(f"{__name__}.{COMMANDS.get(command, command)}", fromlist=["main"])
+    name = f"{__name__}.{COMMANDS.get(command, command)}"
+    return sys.modules.get(name) or __import__(name, fromlist=["main"])
 
 
 def summary(command: str) -> str:

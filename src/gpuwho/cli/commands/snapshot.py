@@ -10,6 +10,12 @@ from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, json_flag
 from gpuwho.cli.terminal import Style, write
 from gpuwho.devices import ask_ahead
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from gpuwho.live.snapshot import Snapshotter
+
 
 class Options(GlobalOptions):
     gpu: list[int | str] | None = gpu_flag("show only this GPU")
@@ -23,24 +29,29 @@ class Options(GlobalOptions):
     )
 
 
-def main(options: Options) -> None:
-    ask_ahead()
-    snapshotter = options.snapshotter()
+def framer(options: Options, snapshotter: "Snapshotter") -> "Callable[[Style], list[str]]":
+    """A function that takes a snapshot, and returns its lines."""
     # Imported before the snapshot, while the driver is still starting.
     if options.json:
         from gpuwho.jsonline import encode
     else:
         from gpuwho.cli.render.snapshot import render
 
-    def take_frame() -> list[str]:
+    def take_frame(style: Style) -> list[str]:
         snapshot = snapshotter.snapshot(options.gpu)
         if options.json:
             return [encode(snapshot.to_dict())]
-        return render(snapshot, Style(options.no_color), snapshotter.settings.unattributed_limit_bytes)
+        return render(snapshot, style, snapshotter.settings.unattributed_limit_bytes)
 
+    return take_frame
+
+
+def main(options: Options) -> None:
+    ask_ahead()
+    take_frame = framer(options, options.snapshotter())
     if options.watch:
         from gpuwho.cli.watch import watch
 
-        watch(take_frame, options.watch, options)
+        watch(lambda: take_frame(Style(options.no_color)), options.watch, options)
     else:
-        write("\n".join(take_frame()) + "\n")
+        write("\n".join(take_frame(Style(options.no_color))) + "\n")

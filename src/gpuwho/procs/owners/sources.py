@@ -4,6 +4,7 @@ import posix
 from time import monotonic
 
 from gpuwho._native import ProcessFacts, read_lineage
+from gpuwho.files import note_if_denied
 from gpuwho.places import encoded
 from gpuwho.procs.owners.cgroups import Placement, parse_cgroups
 from gpuwho.procs.user_names import PATIENCE_S, user_names
@@ -35,8 +36,8 @@ def read_head(path: str) -> str:
                 content += piece
         finally:
             posix.close(descriptor)
-    except OSError:
-        pass
+    except OSError as error:
+        note_if_denied(error)
     return content.decode(errors="replace")
 
 

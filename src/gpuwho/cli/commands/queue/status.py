@@ -15,10 +15,22 @@ class Options(GlobalOptions):
     json: bool = json_flag()
 
 
-def _read_state(reader: QueueReader) -> QueueState:
+def read_state(reader: QueueReader) -> QueueState:
     state = reader.read_waiters(reader.read(min(reader.snapshotter.patience_s(), _DRIVER_TIMEOUT_S)))
     reader.drop_the_dead(state)
     return state
+
+
+def output(options: Options, reader: QueueReader, state: QueueState, now: float, style: Style) -> str:
+    holds = job_log.holds_in(list(job_log.read_since(options.state_dir, now - RECENT_S)))
+    status = describe(state, state.verdicts(reader.settings.queue_aging_s), holds, now)
+    if options.json:
+        from gpuwho.jsonline import encode
+
+        return encode(status) + "\n"
+    from gpuwho.cli.render.status import as_text
+
+    return as_text(status, style)
 
 
 def main(options: Options) -> None:
@@ -28,16 +40,7 @@ def main(options: Options) -> None:
 
         state = staged_state(reader, now)
     else:
-        state = _read_state(reader)
+        state = read_state(reader)
     if state.driver_error:
         warn(str(state.driver_error))
-    holds = job_log.holds_in(list(job_log.read_since(options.state_dir, now - RECENT_S)))
-    status = describe(state, state.verdicts(reader.settings.queue_aging_s), holds, now)
-    if options.json:
-        from gpuwho.jsonline import encode
-
-        write(encode(status) + "\n")
-    else:
-        from gpuwho.cli.render.status import as_text
-
-        write(as_text(status, Style(options.no_color)))
+    write(output(options, reader, state, now, Style(options.no_color)))

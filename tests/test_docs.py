@@ -16,7 +16,7 @@ from tests.support.server import finish
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-RESIDENT = ("--watch", "--follow", "serve")
+RESIDENT = ("--watch", "--follow", "serve", "agent")
 
 
 def blocks(page, *languages):
@@ -50,11 +50,8 @@ def test_the_commands(server, request, page):
             if "--follow" in words:
                 eventually((server.runtime_dir / "prompt").exists)
             else:
-                assert (
-                    (process.stderr if "serve" in words else process.stdout)
-                    .readline()
-                    .startswith(("GPU", "gpuwho: serv"))
-                )
+                first_line = (process.stdout if "--watch" in words else process.stderr).readline()
+                assert first_line.startswith(("GPU", "gpuwho: serv", "gpuwho: the agent is listening"))
             process.send_signal(signal.SIGTERM)
         else:
             example = example.replace("prune", "prune --dry-run")

@@ -1,5 +1,6 @@
 """On a real, idle GPU, with CUDA processes of our own. Nothing here changes a setting of the card."""
 
+import json
 import os
 import pwd
 import subprocess
@@ -7,6 +8,8 @@ import subprocess
 import pynvml
 import pytest
 
+from tests.support.agents import activated_agent, answered, shared_socket
+from tests.support.queueing import as_user
 from tests.support.server import MIB, finish
 
 
@@ -77,3 +80,17 @@ def test_only_a_superchip_is_taken_for_a_numa_node(cuda_job):
         with pytest.raises(pynvml.NVMLError):
             pynvml.nvmlDeviceGetNumaNodeId(handle)
     pynvml.nvmlShutdown()
+
+
+def test_the_agent_says_what_the_driver_says_to_another_user(server, cuda_job, shared_queue):
+    def steady(output):
+        (gpu, *_) = json.loads(output)["gpus"]
+        return gpu | {"util": None, "procs": [process | {"uptime_s": None} for process in gpu["procs"]]}
+
+    with shared_socket(server) as listening:
+        activated_agent(server, listening)
+        for count in (1, 2):
+            cuda_job(1024 * count)
+            for caller in ({}, as_user(61_001)):
+                fast = steady(answered(server, "--json", **caller).stdout)
+                assert (len(fast["procs"]), fast) == (count, steady(server.output("--json", "--min-mem", 0, **caller)))

@@ -5,7 +5,7 @@
 set -eE
 cd /opt/check
 trap 'echo "FAILED at line $LINENO: $BASH_COMMAND"; journalctl -n 40 --no-pager -u "gpuwho*"; systemctl poweroff' ERR
-UNITS='gpuwho.service gpuwho-collect.timer gpuwho-accounting.service'
+UNITS='gpuwho.service gpuwho-collect.timer gpuwho-accounting.service gpuwho-agent.socket'
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 
 step() { echo "=== $*"; }
@@ -17,6 +17,9 @@ starts() { cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"start"'; }
 all_run() { for unit in $UNITS; do systemctl -q is-enabled "$unit" && systemctl -q is-active "$unit" || return; done; }
 collector() { systemctl show -P MainPID gpuwho.service; }
 drained() { as bo gpuwho --json | python3 -c 'import json, sys; print(json.load(sys.stdin)["gpus"][0]["drained"])'; }
+agent() { systemctl show -P MainPID gpuwho-agent.service; }
+# Going alone, a command loads the driver.
+by_agent() { as "$1" env LD_DEBUG=files gpuwho "${@:2}" 2>loaded && ! grep -q libnvidia-ml loaded; }
 # A job that shows on the card until it is killed.
 JOB='echo "process pid=$$ mem=4G util=50 tied=1" >>/opt/check/scenario; exec sleep 3600'
 # A job that notes its pid, and takes 512 MB once it is told to.
@@ -79,6 +82,28 @@ first_boot() {
     gpuwho report --day | has '^bo '
     as ana gpuwho job show first | has 'peak memory +4096 MiB'
 
+    step 'the agent is started by a caller, is not root, answers everyone, and goes when idle'
+    systemctl restart gpuwho-agent.socket
+    [ "$(agent)" = 0 ]
+    soon 'by_agent ana >answer' && has '^  bo .*sleep 3600' <answer || false
+    soon 'by_agent bo status >answer' && has '^Running' <answer || false
+    soon 'by_agent root --json'
+    [ "$(ps -o uid= -p "$(agent)")" -gt 60000 ]
+    as ana gpuwho doctor | has 'agent +it answers'
+    soon '[ "$(agent)" = 0 ]'
+    [ "$(systemctl show -P Result gpuwho-agent.service)" = success ]
+
+    step 'under hidepid the agent tells nobody anything, and stopping its socket stops it'
+    soon 'by_agent ana'
+    mount -o remount,hidepid=2 /proc
+    as ana gpuwho doctor | has 'declines: /proc has hidepid'
+    as ana gpuwho | has '^  unknown '
+    mount -o remount,hidepid=0 /proc
+    systemctl stop gpuwho-agent.socket
+    as ana gpuwho | has '^  bo '
+    [ "$(agent)" = 0 ]
+    systemctl start gpuwho-agent.socket
+
     step 'the prompt'
     as ana bash -c 'eval "$(gpuwho prompt --init bash)"; gpuwho_prompt_update; echo "$GPUWHO_PROMPT"' | has '^0/1 free'
 
@@ -132,8 +157,9 @@ second_boot() {
 
     step 'remove keeps history and settings; purge takes them'
     systemctl start gpuwho-serve.service
+    soon 'by_agent ana'
     dpkg -r gpuwho
-    [ "$(starts)" = 3 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* (collect|serve)' || false
+    [ "$(starts)" = 3 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* (collect|serve|agent)' || false
     dpkg --purge gpuwho
     [ -z "$(find /etc /var/lib /run/gpuwho /usr/lib /usr/share /usr/bin -name '*gpuwho*' -not -name 'stamp-*' 2>/dev/null | tee /dev/stderr)" ]
 
@@ -153,10 +179,13 @@ second_boot() {
 
     step 'installing it again restarts what was running'
     systemctl enable --now gpuwho-serve.service
-    before=$(systemctl show -P MainPID gpuwho.service gpuwho-serve.service | grep .)
+    soon 'by_agent ana'
+    before=$(systemctl show -P MainPID gpuwho.service gpuwho-serve.service gpuwho-agent.service | grep .)
     dpkg -i new.deb </dev/null
+    [ "$(agent)" != "$(tail -n 1 <<<"$before")" ]
+    soon 'by_agent ana'
     systemctl -q is-active gpuwho-serve.service
-    ! systemctl show -P MainPID gpuwho.service gpuwho-serve.service | grep -xF "$before" && all_run || false
+    ! systemctl show -P MainPID gpuwho.service gpuwho-serve.service gpuwho-agent.service | grep -xF "$before" && all_run || false
     echo 'ALL CHECKS PASSED'
     systemctl poweroff
 }

@@ -16,7 +16,7 @@ from gpuwho.live.gpu_state import why_withheld
 from gpuwho.live.ignore_rules import IgnoreRules, load_rules
 from gpuwho.live.model import Gpu
 from gpuwho.live.runtime import published
-from gpuwho.live.runtime.drains import read_drains
+from gpuwho.live.runtime.drains import read_drains, unentitled_authors
 from gpuwho.live.runtime.orders import group_id
 from gpuwho.live.runtime.shared_folders import CLEARED, DRAINS, RUNTIME_FOLDERS, STATE_FOLDERS, STICKY
 from gpuwho.live.snapshot import Snapshotter
@@ -91,10 +91,14 @@ def _withheld(gpus: list[Gpu], snapshotter: Snapshotter) -> Iterator[Finding]:
             yield Finding("health", FAILURE, f"GPU {gpu.index} is failing: {gpu.failing}", advice)
     for state_dir in snapshotter.drain_dirs:
         try:
-            drains = read_drains(state_dir, snapshotter.settings.queue_admin_group)
+            drains = read_drains(state_dir, group := snapshotter.settings.queue_admin_group)
+            authors = unentitled_authors(state_dir, group) if os.access(f"{state_dir}/{DRAINS}", os.R_OK) else set()
         except (GpuwhoError, OSError) as error:
             yield Finding("drains", FAILURE, str(error), "mend that: no card is free till then")
             continue
+        for uid in sorted(authors):
+            found = f"an order of uid {uid} in {state_dir}/{DRAINS} does not count: it is not queue.admin_group's"
+            yield Finding("drains", WARNING, found, "repeat it as root if it is still meant, and delete that file")
         indices = {gpu.uuid: gpu.index for gpu in gpus}
         for card_id, why in drains.items():
             card = f"GPU {indices[card_id]}" if card_id in indices else f"{card_id}, which the driver does not list,"

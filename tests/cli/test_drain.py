@@ -177,3 +177,26 @@ def test_a_process_that_has_seen_no_drains_sees_the_next_at_once(server, folder,
     assert gpuwho.snapshot(0).gpus[0].state == gpuwho.snapshot(0).gpus[0].state == "free"
     server.output("drain", 0)
     assert gpuwho.snapshot(0).gpus[0].state == "busy"
+
+
+def test_doctor_names_the_orders_that_a_change_of_the_group_has_voided(server, shared_queue):
+    shared_queue.configure(f'admin_group = "{ADMINS}"')
+    server.output("drain", 0, **as_user(BO, [ADMINS]))
+    assert "does not count" not in server.run("doctor").stdout
+    shared_queue.configure('admin_group = "61999"')
+    assert f"an order of uid {BO}" in server.run("doctor").stdout
+
+
+@pytest.mark.parametrize("mistake", ["budget = 12h", 'admin_grup = "x"'])
+def test_a_mistake_in_the_settings_hides_no_order_and_stops_none(server, shared_queue, folder, mistake):
+    shared_queue.configure(f'admin_group = "{ADMINS}"', "lanes = [1, 0]")
+    server.output("status")
+    for words in (["drain", 0], ["pause"]):
+        server.output(*words, **as_user(BO, [ADMINS]))
+    shared_queue.configure(mistake)
+    status = server.json("status", **as_user(ANA))
+    assert (status["paused"], status["gpus"][0]["drained"], status["gpus"][1]["lanes"]) == (True, f"by {BO}", 0)
+    for words in (["undrain", 0], ["resume"]):
+        server.output(*words)
+    status = server.json("status")
+    assert (status["paused"], status["gpus"][0]["drained"]) == (False, None)

@@ -262,3 +262,21 @@ def test_a_withheld_card_loads_nothing_heavy(server):
     imported = {line.rpartition("|")[2].strip() for line in server.run().stderr.splitlines()}
     assert "gpuwho.live.runtime.faults" in imported
     assert not imported & {"os", "re", "typing", "collections", "enum"}
+
+
+def test_a_reset_between_two_ticks_shows_in_the_energy(server):
+    server.play("gpu uncorrected=1 energy_mj=900000")
+    server.output("undrain", 0)
+    for energy_mj, state in ((900_001, "free"), ("na", "free"), (5000, "unknown")):
+        server.play(f"gpu uncorrected=1 energy_mj={energy_mj}")
+        server.output("collect")
+        assert verdicts(server)[0][0] == state
+
+
+def test_an_acknowledged_xid_does_not_come_back_after_a_reset(server):
+    record_xid(server, "gpu energy_mj=5000")
+    server.play("gpu uncorrected=1 energy_mj=900000")
+    server.output("undrain", 0)
+    server.play("gpu energy_mj=6000")
+    server.output("collect")
+    assert verdicts(server) == [("free", None)]

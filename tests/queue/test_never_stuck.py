@@ -263,3 +263,22 @@ def test_a_window_id_that_a_waiter_has_is_refused_at_once(server, shared_queue):
     assert len(shared_queue.jobs()) == 3
     for job in (holder, first, others):
         job.finish()
+
+
+def test_a_turn_that_fails_as_the_jobs_last_act_is_explained(server, queue):
+    script = f"echo oops >{server.settings}; {server.command} turn"
+    assert "keeps its lanes at its turns" in server.run("run", "--", "sh", "-c", script).stderr
+
+
+def test_status_tells_a_job_that_is_being_stopped_from_one_whose_wrapper_was_killed(server, queue):
+    queue.configure('grace = "1h"')
+    server.play("gpu", "gpu")
+    stubborn = queue.submit("--budget", 0.1, command=("sh", "-c", f"trap '' TERM; {OBEDIENT}")).await_start()
+    orphan = queue.running()
+    orphan.wrapper.kill()
+    orphan.wrapper.wait()
+    eventually(lambda: queue.jobs()[0]["stopping"])
+    facts = [(job["pid"], job["stopping"], job["supervised"], job["survivors"]) for job in queue.jobs()]
+    assert facts == [(stubborn.pid, True, True, None), (orphan.pid, False, False, None)]
+    text = server.output("status")
+    assert (text.count("is being stopped"), text.count("was killed"), "has ended" in text) == (1, 1, False)

@@ -1,5 +1,6 @@
 """A made-up queue for the demo: who holds and waits now, and a week of its job log."""
 
+import os
 import random
 
 from gpuwho.demo import cast
@@ -8,6 +9,7 @@ from gpuwho.live.runtime.shared_folders import create_spool
 from gpuwho.queue import job_log
 from gpuwho.queue.histogram import Histogram
 from gpuwho.queue.state import QueueReader, QueueState
+from gpuwho.queue.wrapper.members import identify
 from gpuwho.units import GIB
 
 _LABELS = ("finetune", "probe", "diffusion", "eval")
@@ -28,6 +30,7 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
         holder.gpus, holder.count = tuple(gpus[index].device.key for index in job.gpus), len(job.gpus)
         holder.arrived = holder.since = now - job.age_s
         holder.command = record.pid, record.start_ticks or 0
+        holder.wrapper = identify(os.getpid())
         holder.budget_s = 7200 * len(job.gpus) ** 3
         state.holders.append(holder)
     for uid, label, job_class, waited_s, count, vram_gib, command in _WAITING:

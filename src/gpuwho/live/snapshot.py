@@ -100,6 +100,19 @@ class Snapshotter:
             for gpu in gpus:
                 gpu.drained = gpu.drained or drains.get(gpu.device.key)
 
+    def energies(self, chosen: list[devices.Device], timeout_s: float) -> dict[str, int]:
+        """The energy counters that can be read, in mJ, by id. They fall only at a reset."""
+        if not chosen:
+            return {}
+        from gpuwho.devices.readings import COUNTERS
+
+        monitor, place = self.backend.monitor(), COUNTERS.index("energy")
+        try:
+            readings = monitor.within(timeout_s, lambda: {d.key: monitor.read_counters(d)[place] for d in chosen})
+        except GpuwhoError:
+            return {}
+        return {card_id: int(reading) for card_id, reading in readings.items() if not isinstance(reading, str)}
+
     def activity(self, gpu: Gpu, look_back_s: float) -> dict[int, float]:
         """Percent utilization by pid, where it is known. Call it inside the monitor's `within`."""
         pids = [process.pid for process in gpu.procs + gpu.ignored]

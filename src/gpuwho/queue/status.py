@@ -23,6 +23,10 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
     """A job with no verdict is running."""
     held_s = job.held_s + (0 if verdict else max(now - job.since, 0))
     indices = {card.id: card.device.index for card in state.cards}
+    survivors, pid = _survivors(job), job.command[0] if job.command else None
+    if survivors is not None:
+        is_being_stopped = any(each["pid"] == job.stopping for each in survivors)
+        survivors, pid = (None, job.stopping) if is_being_stopped else (survivors, None)
     return {
         "id": job.id,
         "state": "waiting" if verdict else "running",
@@ -33,10 +37,13 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
         "label": job.label,
         "class": job.job_class,
         "cmd": job.cmd,
-        "pid": job.command[0] if job.command and not (job.ending or job.has_outlived_command) else None,
+        "pid": pid,
         "wrapper_pid": job.wrapper[0],
-        "survivors": _survivors(job),
+        "supervised": not job.command or leases.is_running(job.wrapper) is not False,
+        "stopping": bool(job.stopping),
+        "survivors": survivors,
         "gpu_count": job.count,
+        "among": [indices.get(uuid) for uuid in job.among],
         "vram": job.vram or None,
         "gpus": [indices.get(uuid) for uuid in job.gpus],
         "uuids": list(job.gpus),

@@ -64,7 +64,9 @@ def salvage_settings() -> tuple[Settings, str | None]:
     except InputError as error:
         settings = Settings()
         _salvaged = fingerprint, (settings, str(error))
-    vars(settings).update(vars(_latest[1]))
+    from gpuwho.settings.cache import read_last_sound
+
+    vars(settings).update(vars(_latest[1]) if _latest[0] else read_last_sound(path))
     try:
         from gpuwho.settings.schema import parse
 

@@ -46,7 +46,11 @@ def _running_notes(job: "Row") -> list[Cell]:
     notes: list[Cell] = []
     if job["over_budget_s"]:
         notes.append((f"{job['id']} is {format_span(job['over_budget_s'])} over budget.", RED))
-    if (survivors := job["survivors"]) is not None:
+    if not job["supervised"]:
+        notes.append((f"{job['id']} has no limits any more: its `gpuwho run` was killed.", YELLOW))
+    if job["stopping"] and job["supervised"]:
+        notes.append((f"{job['id']} is being stopped.", YELLOW))
+    elif (survivors := job["survivors"]) is not None:
         named = ", ".join([f"{each['name']} (pid {each['pid']})" for each in survivors[:3]]) or "a process"
         more = f" and {len(survivors) - 3} more" * (len(survivors) > 3)
         cure = f"`gpuwho cancel {job['id']}` frees its GPUs"
@@ -79,6 +83,9 @@ def _card_notes(gpu: "Row") -> list[Cell]:
 def _waiting(job: "Row", style: Style) -> list[Cell]:
     count, size = job["gpu_count"], job["vram"] and format_size(job["vram"]).replace(".0", "")
     needs = f"{count}x{size}" if count > 1 and size else f"{count} GPUs" if count > 1 else size or ""
+    if job["among"] and not needs:
+        needs = f"GPU {','.join(['?' if index is None else str(index) for index in job['among'][:3]])}"
+        needs += "…" * (len(job["among"]) > 3)
     waits_for = "lent its GPU" if job["uuids"] and job["cause"] != "starting" else _WAITS_FOR[job["cause"]]
     job_class = "" if job["class"] == "normal" else job["class"]
     return [
@@ -95,6 +102,8 @@ def _waiting_notes(jobs: "list[Row]") -> list[Cell]:
         reasons.setdefault("lent its GPU" if job["uuids"] else _WAITS_FOR[job["cause"]], {})[job["why"]] = None
     notes = [f"{short}: {why}." for short, whys in reasons.items() for why in list(whys)[:_NOTES_FOR_A_CAUSE]]
     notes += ["A lane is room for one job on a GPU."] * any(" lane" in note for note in notes)
+    if len({job["class"] for job in jobs}) > 1:
+        notes.append("Jobs go by --class first, so one that came later can be ahead.")
     return cells(*notes, color=DIM)
 
 

@@ -5,15 +5,12 @@ import time
 
 from gpuwho import places
 from gpuwho.devices import Device
-from gpuwho.devices.readings import COUNTERS, Fault
-from gpuwho.errors import DriverError
+from gpuwho.devices.readings import Fault
 from gpuwho.live.model import Gpu
 from gpuwho.live.runtime import faults, orders
 from gpuwho.live.runtime.faults import FatalFault
 from gpuwho.live.runtime.shared_folders import FAULTS
 from gpuwho.live.snapshot import Snapshotter
-
-_ENERGY = COUNTERS.index("energy")
 
 
 class FaultRecorder:
@@ -34,12 +31,12 @@ class FaultRecorder:
         if self._unwritten or (is_writable and os.path.lexists(f"{self._runtime_dir}/{FAULTS}")):
             self._update_record(snapshotter, gpus, timeout_s)
         if is_writable:
-            self._drop_outdated_clearances(gpus, snapshotter.settings.queue_admin_group)
+            self._drop_outdated_clearances(snapshotter, gpus, timeout_s)
 
     def _update_record(self, snapshotter: Snapshotter, gpus: list[Gpu], timeout_s: float) -> None:
         recorded = faults.read_faults(self._runtime_dir) | self._unwritten
         readable = [gpu.device for gpu in gpus if gpu.listed and gpu.device.key in recorded]
-        for card_id, energy_mj in _read_energy(snapshotter, readable, timeout_s).items():
+        for card_id, energy_mj in snapshotter.energies(readable, timeout_s).items():
             # Energy is 64 bits wide and never wraps, so the card was reset.
             if energy_mj < (recorded[card_id].energy_mj or 0):
                 del recorded[card_id]
@@ -48,24 +45,22 @@ class FaultRecorder:
         faults.write_faults(self._runtime_dir, recorded.values())
         self._unwritten = {}
 
-    def _drop_outdated_clearances(self, gpus: list[Gpu], group: str | None) -> None:
+    def _drop_outdated_clearances(self, snapshotter: Snapshotter, gpus: list[Gpu], timeout_s: float) -> None:
         """After a reset the count starts again, and could come to equal the one that was acknowledged."""
-        counts = {gpu.device.key: gpu.ecc_uncorrected for gpu in gpus if gpu.ecc_uncorrected is not None}
-        for card_id, clearances in faults.read_clearances(self._runtime_dir, group).items():
-            if card_id in counts and counts[card_id] < clearances[-1].ecc_count:
-                for clearance in clearances:
-                    orders.discard(clearance.path)
-
-
-def _read_energy(snapshotter: Snapshotter, devices: list[Device], timeout_s: float) -> dict[str, int]:
-    if not devices:
-        return {}
-    monitor = snapshotter.backend.monitor()
-    try:
-        readings = monitor.within(timeout_s, lambda: {d.key: monitor.read_counters(d)[_ENERGY] for d in devices})
-    except DriverError:
-        return {}
-    return {card_id: int(reading) for card_id, reading in readings.items() if not isinstance(reading, str)}
+        by_card = faults.read_clearances(self._runtime_dir, snapshotter.settings.queue_admin_group)
+        cleared = [gpu for gpu in gpus if gpu.listed and gpu.device.key in by_card]
+        energies = snapshotter.energies([gpu.device for gpu in cleared], timeout_s)
+        for gpu in cleared:
+            card_id, count, latest = gpu.device.key, gpu.ecc_uncorrected, by_card[gpu.device.key][-1]
+            is_count_lower = count is not None and count < latest.ecc_count
+            if not is_count_lower and energies.get(card_id, latest.energy_mj) >= latest.energy_mj:
+                continue
+            # An XID that was acknowledged with them must not come back.
+            recorded = faults.read_faults(self._runtime_dir)
+            if card_id in recorded and recorded.pop(card_id).heard_ns <= latest.heard_ns:
+                faults.write_faults(self._runtime_dir, recorded.values())
+            for clearance in by_card[card_id]:
+                orders.discard(clearance.path)
 
 
 def changes(failing_ids: list[str], gpus: list[Gpu]) -> list[str]:

@@ -38,6 +38,15 @@ def read_drains(state_dir: str, group: str | None, deadline: float = float("inf"
     }
 
 
+def unentitled_authors(state_dir: str, group: str | None) -> set[int]:
+    """Of orders that do not count, as after a change of the group."""
+    folder = f"{state_dir}/{DRAINS}"
+    names = refuse_flood(state_dir, DRAINS, names_in(folder))
+    counted = {order.path for order in read_orders(folder, names, group)}
+    others = [files.read_authored(path, 4096) for name in names if (path := f"{folder}/{name}") not in counted]
+    return {status.st_uid for content, status in filter(None, others) if b"\tstate=" in content}
+
+
 def _write(folder: str, card_id: str, state: str, reason: str | None, group: str | None) -> str:
     content = kvlines.encode({"v": 1, "gpu": card_id, "state": state, "reason": reason})
     return write_order(folder, f"{card_id}.", content, group, time.time_ns(), DEED)

@@ -35,8 +35,10 @@ class FatalFault:
 class Clearance:
     """The errors of a card that an administrator has acknowledged."""
 
-    def __init__(self, path: str, ecc_count: int, heard_ns: int) -> None:
+    def __init__(self, path: str, ecc_count: int, heard_ns: int, energy_mj: int = 0) -> None:
         self.path, self.ecc_count, self.heard_ns = path, ecc_count, heard_ns
+        self.energy_mj = energy_mj
+        """The card's energy counter at the time, or 0."""
 
 
 def _stamps() -> dict[str, str]:
@@ -89,20 +91,21 @@ def read_clearances(runtime_dir: str, group: str | None) -> dict[str, list[Clear
     for order in orders:
         for line in _current_lines(order.content):
             try:
-                card_id, clearance = line["gpu"], Clearance(order.path, int(line["ecc"]), int(line["heard_ns"]))
+                numbers = map(int, (line["ecc"], line["heard_ns"], line.get("energy_mj", "0")))
+                card_id, clearance = line["gpu"], Clearance(order.path, *numbers)
             except (KeyError, ValueError):
                 continue
             clearances.setdefault(card_id, []).append(clearance)
     return clearances
 
 
-def clear(runtime_dir: str, gpu: "Gpu", group: str | None) -> None:
+def clear(runtime_dir: str, gpu: "Gpu", energy_mj: int | None, group: str | None) -> None:
     """Acknowledges the card's ECC count as the snapshot has it, and the faults recorded so far."""
     card_id = gpu.device.key
     fault = read_faults(runtime_dir).get(card_id)
     fields = {**_stamps(), "gpu": card_id, "ecc": gpu.ecc_uncorrected or 0, "heard_ns": fault.heard_ns if fault else 0}
-    folder = f"{runtime_dir}/{CLEARED}"
-    write_order(folder, f"{card_id}.", kvlines.encode(fields), group, time.time_ns(), "clear a failing GPU")
+    folder, content = f"{runtime_dir}/{CLEARED}", kvlines.encode(fields | {"energy_mj": energy_mj})
+    write_order(folder, f"{card_id}.", content, group, time.time_ns(), "clear a failing GPU")
 
 
 def mark_failing(gpus: "list[Gpu]", runtime_dir: str, group: str | None) -> None:

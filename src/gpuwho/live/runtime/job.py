@@ -72,6 +72,8 @@ class Job:
     command: Identity | None = None
     ending = False
     """Its command is over or being stopped, and the wrapper is seeing to the rest of its processes."""
+    stopping = 0
+    """While it is being stopped: its command's pid."""
     has_outlived_command = False
     """As a reader found. Not stored."""
     peak_bytes = 0
@@ -105,7 +107,7 @@ class Job:
         # 0.2.0 takes a job for over once the process in `job_pid` is.
         if watched := self.wrapper if self.ending else self.command:
             fields |= {"job_pid": watched[0], "job_ticks": watched[1], "ending": int(self.ending) or None}
-        return fields
+        return fields | {"stopping": self.stopping or None}
 
     def to_fields(self) -> dict[str, object]:
         fields: dict[str, object] = {
@@ -152,6 +154,7 @@ def parse_job(fields: dict[str, str], uid: int) -> Job | None:
         job.state = _LIVE_STATES["claimed" if get("unconfirmed") == "1" else get("state", "waiting")]
         if command_pid := int(_number(get("job_pid", "0"))):
             job.command, job.ending = (command_pid, int(_number(get("job_ticks", "0")))), "ending" in fields
+            job.stopping = int(_number(get("stopping", "0")))
         if job.state != "waiting":
             job.claimed, job.since = _number(get("claimed", "0")), _number(get("since", "0"))
             job.held_s, job.peak_bytes = _number(get("held_s", "0")), int(_number(get("peak", "0")))

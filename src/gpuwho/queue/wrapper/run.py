@@ -174,7 +174,7 @@ class Run:
         job, pipe, watchdog = self._job, self._supervisor.turn_pipe, self._supervisor.watchdog
         line = job_log.result_line(job.finished(result, time.time()))
         if job.gpus:
-            pipe.read_messages()
+            self._supervisor.read_turns()
             pipe.end_hold(ended)
             line |= {"run_s": ended - began, "turns": pipe.turns, "reported": pipe.reported}
             line |= {"work_ms": pipe.work_ms or None, "gaps_ms": pipe.gaps_ms.to_text()}

@@ -60,6 +60,7 @@ class Supervisor:
             self._linger()
         if self._result and not self._stop_reason:
             return self._result
+        self.job.stopping = child
         self._mark_as_ending()
         self._say(f"stopping job {self.job.id}: {self._stop_reason}")
         tree.stop_all(self._members.living, self._reader.settings.queue_grace_s)
@@ -98,12 +99,16 @@ class Supervisor:
                 self.signals.suspend(os.WSTOPSIG(status))
         return bool(self._result)
 
-    def _sample(self) -> None:
+    def read_turns(self) -> None:
         pipe = self.turn_pipe
         pipe.read_messages()
         if pipe.error != self._turn_error:
             self._turn_error = pipe.error
             self._say(f"job {self.job.id} keeps its lanes at its turns: {pipe.error}")
+
+    def _sample(self) -> None:
+        pipe = self.turn_pipe
+        self.read_turns()
         # A job is never stopped because its state cannot be read.
         with contextlib.suppress(GpuwhoError, OSError):
             self._stop_reason = self.watchdog.stop_reason(self.job, pipe.held_s(), pipe.last_turn, pipe.lent)
@@ -117,7 +122,8 @@ class Supervisor:
         runtime_dir, job = self._reader.runtime_dir, self.job
         stored = leases.read_job(leases.lease_path(runtime_dir, job.id), job.id)
         if stored and (
-            (stored.wrapper, stored.ending) != (job.wrapper, job.ending) or stored.peak_bytes < job.peak_bytes
+            (stored.wrapper, stored.ending, stored.stopping) != (job.wrapper, job.ending, job.stopping)
+            or stored.peak_bytes < job.peak_bytes
         ):
             with contextlib.suppress(OSError):
                 job_files.amend_lease(runtime_dir, job.id, job.wrapper_fields())

@@ -28,7 +28,7 @@ def main(options: Options) -> None:
     reason = inert(options.reason.strip())
     if len(reason) > drains.REASON_LIMIT:
         raise InputError(f"--reason takes at most {drains.REASON_LIMIT} characters, not {len(reason)}")
-    snapshotter = options.snapshotter()
+    snapshotter = options.lenient_snapshotter()
     group = snapshotter.settings.queue_admin_group
     check_may_drain(options, group)
     gpus = snapshotter.snapshot([name for names in options.gpus for name in names], with_leases=False).gpus

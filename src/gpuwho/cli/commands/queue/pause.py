@@ -11,7 +11,7 @@ from gpuwho.queue.state import QueueReader
 
 
 def main(options: GlobalOptions) -> None:
-    pausing, reader = options.command == "pause", QueueReader(options.snapshotter())
+    pausing, reader = options.command == "pause", QueueReader(options.lenient_snapshotter())
     prepare_folders(options)
     write_pause(reader.runtime_dir, pausing, reader.settings.queue_admin_group, time.time_ns())
     wake_successors(reader)

@@ -36,7 +36,7 @@ def _choose(names: list[int | str], snapshotter: Snapshotter, drained: dict[str,
 
 
 def main(options: Options) -> None:
-    snapshotter = options.snapshotter()
+    snapshotter = options.lenient_snapshotter()
     group = snapshotter.settings.queue_admin_group
     check_may_drain(options, group)
     drained = drains.read_drains(options.state_dir, group)
@@ -47,7 +47,8 @@ def main(options: Options) -> None:
         if device.key in drained:
             lines.append(f"{label} is no longer drained")
         if gpu and gpu.failing:
-            faults.clear(places.runtime_dir(), gpu, group)
+            energies = snapshotter.energies([device], snapshotter.patience_s())
+            faults.clear(places.runtime_dir(), gpu, energies.get(device.key), group)
             lines.append(f"{label} no longer counts as failing, until a new error: acknowledged {gpu.failing}")
         elif device.key not in drained and not (gpu and gpu.drained):
             lines.append(f"{label} was neither drained nor failing")

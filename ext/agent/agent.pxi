@@ -14,14 +14,18 @@ cdef extern from "agent/client.h" nogil:
     ssize_t c_ask_agent "ask_agent"(const char *script, char **arguments, int patience_ms, bint waits, char **reply)
 
 
-def describe_view(bytes script not None):
-    """This process, and its files."""
+def process_view(bytes script not None):
     cdef text view
     view.length = view.overflowed = 0
     describe_process(&view, script)
-    cdef size_t middle = view.length
+    return view.bytes[:view.length]
+
+
+def files_view():
+    cdef text view
+    view.length = view.overflowed = 0
     describe_files(&view)
-    return view.bytes[:middle], view.bytes[middle:view.length]
+    return view.bytes[:view.length]
 
 
 def ask_agent(bytes script not None, int patience_ms):

@@ -15,6 +15,8 @@ def _string(text: str) -> str:
 
 def encode(value: object) -> str:
     """One line of printable ASCII, which is safe on a terminal and valid in any locale."""
+    if type(value) is int:
+        return repr(value)
     if isinstance(value, str):
         return _string(value)
     if value is None:
@@ -24,7 +26,9 @@ def encode(value: object) -> str:
     if isinstance(value, (int, float)):
         return repr(value) if value - value == 0 else "null"  # JSON has no infinity
     if isinstance(value, dict):
-        return "{" + ",".join([f"{_string(key)}:{encode(item)}" for key, item in value.items()]) + "}"
+        is_plain = (keys := "".join(value)).isascii() and keys.isidentifier()
+        pairs = [f'"{key if is_plain else _string(key)[1:-1]}":{encode(item)}' for key, item in value.items()]
+        return "{" + ",".join(pairs) + "}"
     if isinstance(value, (list, tuple)):
         return "[" + ",".join([encode(item) for item in value]) + "]"
     raise TypeError(f"{type(value).__name__} has no JSON form")

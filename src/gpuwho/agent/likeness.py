@@ -34,7 +34,7 @@ class Likeness:
     def __init__(self, is_sandboxed: bool) -> None:
         """A sandbox has a mount namespace of its own, made from that of process 1, where its callers are."""
         self._script, self._uid, self._capabilities = script_path(), os.geteuid(), _native.effective_capabilities()
-        self._process = _native.describe_view(self._script)[0]
+        self._process = _native.process_view(self._script)
         self._tables, self._mount_changes = _MOUNT_TABLES[: 1 + is_sandboxed], select.poll()
         self._is_watching = places.proc_root() == "/proc"
         for table in _MOUNT_TABLES:
@@ -52,12 +52,10 @@ class Likeness:
 
     def check_caller(self, request: Request) -> None:
         """Before an answer is made."""
-        process, own_files = _native.describe_view(self._script)
-        if process != self._process:
+        if request.process != self._process and (process := _native.process_view(self._script)) != self._process:
             raise Outdated(_first_difference(process, self._process))
-        if (request.process, request.files) != (process, own_files):
-            difference = _first_difference(request.process + request.files, process + own_files)
-            raise Declined(f"it differs from the caller in its {difference}")
+        if (theirs := request.process + request.files) != (ours := self._process + _native.files_view()):
+            raise Declined(f"it differs from the caller in its {_first_difference(theirs, ours)}")
         if self._mount_changes.poll(0) or not self._is_watching:
             self._read_mounts()
         if str(request.first_mount) not in self._first_mounts:

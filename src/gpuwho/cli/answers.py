@@ -37,7 +37,7 @@ class Answers:
             self._likeness.check_caller(request)
             style = Style(options.no_color, (request.columns, request.variables.get))
             snapshotter = options.snapshotter(quiet=True)
-            snapshotter.forget_processes()
+            snapshotter.read_processes_afresh()
             if isinstance(options, status.Options):
                 return self._status(request, options, snapshotter, style).encode(errors="replace")
             lines = snapshot.framer(options, snapshotter)(style)

@@ -40,9 +40,9 @@ class Snapshotter:
         self.states: list[DeviceState] = []
         """What the driver last said of every card, selected or not."""
 
-    def forget_processes(self) -> None:
-        """The next snapshot reads each process afresh, as a command's first does."""
-        self._table.forget()
+    def read_processes_afresh(self) -> None:
+        """So that the next snapshot is as a command's first. Best called while the driver is being asked."""
+        self._table.read_afresh(monotonic() + self.patience_s())
 
     def patience_s(self) -> float:
         """How long the driver gets. Starting it takes seconds a card where persistence mode is off."""

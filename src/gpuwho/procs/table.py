@@ -49,8 +49,11 @@ class ProcessTable:
         self._clock = BootClock(root)
         self._state: tuple[dict[int, Record], float, PidfdSet] = ({}, 0.0, PidfdSet({}))
 
-    def forget(self) -> None:
-        self._state = {}, 0.0, PidfdSet({})
+    def read_afresh(self, deadline: float) -> None:
+        """As `refresh_if_due`, but at once, and keeping nothing of what was known of them."""
+        records, (known, _, pidfds) = dict[int, Record](), self._state
+        self._read(records, list(known), deadline)
+        self._state = records, monotonic() + _REFRESH_S, pidfds
 
     def refresh_if_due(self, deadline: float) -> None:
         """Read the known processes again. Best called while the driver is being asked."""

@@ -13,8 +13,11 @@ def cells(*texts: str, color: str | None = None) -> list[Cell]:
 
 def lay_out(rows: list[list[Cell]], alignment: str, style: Style, indent: str = "") -> list[str]:
     """A line for each row, escaped and cut to the terminal's width. `alignment` has `<` or `>` for each column."""
-    texts = [[inert(text) for text, _ in row] for row in rows]
-    sizes = [list(map(width, row)) for row in texts]
+    texts = [[text for text, _ in row] for row in rows]
+    whole = "".join(map("".join, texts))
+    if not whole.isprintable():
+        texts = [list(map(inert, row)) for row in texts]
+    sizes = [list(map(len if whole.isascii() else width, row)) for row in texts]
     widths, limit = list(map(max, zip(*sizes, strict=True))), style.columns
     lines = []
     for row, row_texts, row_sizes in zip(rows, texts, sizes, strict=True):

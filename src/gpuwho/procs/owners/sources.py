@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 _READ_LIMIT = 1 << 20
 _ANCESTOR_LIMIT = 32
 _LOGIN_UNSET = 0xFFFFFFFF
+_PLACEMENT_LIMIT = 64
+
+# By the text that they were parsed from.
+_placements: dict[str, Placement] = {}
 
 
 def is_ordinary(uid: int) -> bool:
@@ -42,14 +46,13 @@ def read_head(path: str) -> str:
 
 
 class Sources:
-    """A cache for one batch of processes, which mostly share their cgroups and ancestors."""
+    """A cache for one batch of processes, which mostly share their ancestors."""
 
     def __init__(self, proc_root: str, settings: "Settings", deadline: float) -> None:
         self.settings = settings
         self._root = proc_root
         self.deadline = min(deadline, monotonic() + PATIENCE_S)  # for all of the batch's name lookups together
         self._ancestors: dict[int, ProcessFacts | None] = {}
-        self._placements: dict[str, Placement] = {}
 
     def read(self, pid: int | str, file: str) -> str:
         return read_head(f"{self._root}/{pid}/{file}")
@@ -57,7 +60,9 @@ class Sources:
     def placement(self, pid: int) -> Placement:
         """A copy, which the caller may change."""
         text, copy = self.read(pid, "cgroup"), Placement()
-        vars(copy).update(vars(self._placements.get(text) or self._placements.setdefault(text, parse_cgroups(text))))
+        if len(_placements) > _PLACEMENT_LIMIT:
+            _placements.clear()
+        vars(copy).update(vars(_placements.get(text) or _placements.setdefault(text, parse_cgroups(text))))
         return copy
 
     def name(self, uid: int) -> str:

@@ -139,7 +139,7 @@ class Accounts:
         self._gaps: dict[str, list[Gap]] = {}
         edges = sorted(set(edges))
         edges = sorted({*edges, *(rate.since for rate in prices.rates if edges[0] < rate.since < edges[-1])})
-        query = Query(attrgetter("owner", "device.model"), frozenset(users), by_access=True)
+        query = Query(attrgetter("owner", "device.model"), frozenset(users), by_access=True, is_coarse=True)
         for server in servers if len(edges) > 1 else ():
             use = server.read(query, edges)
             self._gaps[server.name] = use.gaps

@@ -15,6 +15,7 @@ from gpuwho.history.collect.gauge_sampler import GaugeSampler
 from gpuwho.history.collect.observation import Listing
 from gpuwho.history.collect.observe import Observer
 from gpuwho.history.collect.recovery import recover
+from gpuwho.history.collect.summariser import Summariser
 from gpuwho.history.collect.tracker import Tick
 from gpuwho.history.store import gauge_files
 from gpuwho.history.store.checkpoint import Checkpoint
@@ -56,6 +57,7 @@ class Collector:
         self._sampler: GaugeSampler | None = None
         self._fault_recorder = health.FaultRecorder()
         self._server_file = ServerFile(state_dir, describe_host(), warn)
+        self._summariser = Summariser(state_dir)
         self._listings: list[Listing] | None = None
         self._unechoed: list[Line] = []
         self._complaints: dict[str, str | None] = {}
@@ -75,6 +77,7 @@ class Collector:
             checkpoint = self._recover()
             trouble, _ = self._tick(checkpoint, Observer(None))
             self._write(checkpoint)
+        self._summariser.run_if_due()
         if trouble:
             raise DriverError(trouble)
 
@@ -100,6 +103,7 @@ class Collector:
             due += interval_s * ((now - due) // interval_s + 1)
             if stop_requested_within(due - now):
                 break
+        self._summariser.stop()
         with contextlib.suppress(OSError):
             published.withdraw()
         self._tick(checkpoint, observer, _PARTING_PATIENCE_S)
@@ -156,6 +160,7 @@ class Collector:
         self._complain("see the GPUs", trouble)
         self._attempt("publish for prompts", publish)
         self._attempt("write history", write)
+        self._attempt("make summaries", self._summariser.start_if_due)
 
     def _redactor(self) -> Callable[[str], str]:
         return str if keeps_arguments(self._snapshotter.settings, self._snapshotter.proc_root) else program_name
@@ -168,6 +173,7 @@ class Collector:
             stay.who.cmd = redact(stay.who.cmd)
         seen, snapshot = observer.observe(self._snapshotter, checkpoint.open, redact, timeout_s)
         self._listings = seen.listings if snapshot else None
+        self._summariser.note_tick(checkpoint.observed_until, seen.now)
         tick = Tick(checkpoint, seen)
         self._store.add(tick.events, tick.usage)
         self._unechoed += tick.events

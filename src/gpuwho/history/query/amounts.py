@@ -11,7 +11,7 @@ GIB_HOUR = 60 << 30
 HOUR_MS = 3_600_000
 
 
-class Amount(Struct, gc=False):
+class Amount(Struct, gc=False, array_like=True):
     """Use of the cards, in whole numbers so that every route to a sum gives the same one."""
 
     card_ms: int = 0
@@ -30,28 +30,33 @@ class Amount(Struct, gc=False):
             self.peak_bytes = other.peak_bytes
 
 
-class StayTotals(Struct, gc=False):
+class StayTotals(Struct, gc=False, array_like=True):
     """Sums in which each stay counts for itself, however many were on a card. The database does not keep these."""
 
     count: int = 0
     begun: int = 0
     """Those of them that began in the period."""
-    held_s: float = 0.0
-    guessed_s: float = 0.0
-    metered_s: float = 0.0
-    rated_s: float = 0.0
-    util_seconds: float = 0.0
-    """Percent times seconds, over `rated_s`."""
-    peak_mib: float | None = None
-    idle_s: float | None = None
+    held_ms: int = 0
+    guessed_ms: int = 0
+    metered_ms: int = 0
+    rated_ms: int = 0
+    util_ms: int = 0
+    """Percent times milliseconds, over `rated_ms`."""
+    peak_mib: int | float | None = None
+    idle_ms: int | None = None
 
     def add(self, other: "StayTotals") -> None:
-        for name in ("count", "begun", "held_s", "guessed_s", "metered_s", "rated_s", "util_seconds"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        if other.peak_mib is not None:
-            self.peak_mib = max(self.peak_mib or 0, other.peak_mib)
-        if other.idle_s is not None:
-            self.idle_s = (self.idle_s or 0) + other.idle_s
+        self.count += other.count
+        self.begun += other.begun
+        self.held_ms += other.held_ms
+        self.guessed_ms += other.guessed_ms
+        self.metered_ms += other.metered_ms
+        self.rated_ms += other.rated_ms
+        self.util_ms += other.util_ms
+        if other.peak_mib is not None and other.peak_mib > (self.peak_mib or -1):
+            self.peak_mib = other.peak_mib
+        if other.idle_ms is not None:
+            self.idle_ms = (self.idle_ms or 0) + other.idle_ms
 
 
 class Use(NamedTuple):

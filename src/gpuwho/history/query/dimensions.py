@@ -38,3 +38,5 @@ DIMENSIONS: dict[str, tuple[tuple[str, ...], Callable[[Stay], Any]]] = {
     "access": (("access",), lambda stay: stay.who.access or "unknown"),
     "command": (("command",), lambda stay: command_name(stay.who.cmd)),
 }
+# These ask no more of a stay than its owner, card and access path.
+COARSE = ("user", "gpu", "day", "access")

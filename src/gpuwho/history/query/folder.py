@@ -1,8 +1,8 @@
 """A server's history as its state directory has it: the stays of the event log, joined to their usage."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from operator import attrgetter
 
@@ -11,25 +11,29 @@ from gpuwho.history import Warn
 from gpuwho.history.query.amounts import Use
 from gpuwho.history.query.gaps import Timeline, clipped
 from gpuwho.history.query.minutes import Run
-from gpuwho.history.query.presence import note_usage, unobserved_parts
+from gpuwho.history.query.presence import add_part, unobserved_parts, usage_part
 from gpuwho.history.query.spans import Span
 from gpuwho.history.query.stays import AFTER_THE_LOG, Presence, Stay, StayReader
 from gpuwho.history.query.totals import Query, Totals
 from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, load_checkpoint_if_sound
-from gpuwho.history.store.event_files import as_takeover_id, make_stay_id
-from gpuwho.history.store.lines import collection_paused, quietly
-from gpuwho.history.store.months import month_of, month_start
+from gpuwho.history.store.event_files import Joiner, Pair, as_takeover_id, make_stay_id
+from gpuwho.history.store.lines import Progress, collection_paused, quietly
+from gpuwho.history.store.months import MonthFile, month_of, month_start
 from gpuwho.history.store.records import UNSEEN, Event, Gap, Minute
 from gpuwho.history.store.server_file import first_event, load_server
 from gpuwho.history.store.usage_files import UsageFiles
-from gpuwho.procs.clock import step_between
 
 _MISSING = "its usage records are missing or damaged"
-_NOBODY = Event(t=0, gpu=-1, pid=0, pst=0)
+NOBODY = Event(t=0, gpu=-1, pid=0, pst=0)
 UNKNOWN_DEVICE = Device(None, -1)
 
 
-class _Lookahead:
+def usage_id(stay: Stay) -> str:
+    """What the usage files call it."""
+    return stay.id or make_stay_id(stay.who.t, stay.who.gpu, stay.who.pid)
+
+
+class Lookahead:
     """The stays that usage still to be read may belong to. It reads only as far into the event log as it must."""
 
     def __init__(self, batches: Iterator[tuple[str, list[Stay]]]) -> None:
@@ -37,18 +41,14 @@ class _Lookahead:
         self._queue: deque[tuple[str, list[Stay]]] = deque()
         self._by_id: dict[str, Stay] = {}
 
-    @staticmethod
-    def _key(stay: Stay) -> str:
-        return stay.id or make_stay_id(stay.who.t, stay.who.gpu, stay.who.pid)
-
     def _hold(self, batch: tuple[str, list[Stay]]) -> None:
         self._queue.append(batch)
-        self._by_id |= {self._key(stay): stay for stay in batch[1]}
+        self._by_id |= {usage_id(stay): stay for stay in batch[1]}
 
     def find(self, stay_id: str) -> Stay:
         """Usage whose stay is in no log is still usage, and nobody's."""
         while not (stay := self._by_id.get(stay_id) or self._by_id.get(as_takeover_id(stay_id))):
-            nobodys = Stay(stay_id, 0, 0, 0, "unknown", UNKNOWN_DEVICE, _NOBODY)
+            nobodys = Stay(stay_id, 0, 0, 0, "unknown", UNKNOWN_DEVICE, NOBODY)
             self._hold(next(self._batches, None) or (AFTER_THE_LOG, [nobodys]))
         return stay
 
@@ -56,7 +56,7 @@ class _Lookahead:
         while self._queue and self._queue[0][0] < month:
             stays = self._queue.popleft()[1]
             for stay in stays:
-                self._by_id.pop(self._key(stay), None)
+                self._by_id.pop(usage_id(stay), None)
             yield stays
         for batch in () if self._queue else self._batches:
             if batch[0] >= month:
@@ -78,7 +78,7 @@ class Folder:
         self.observed_until = checkpoint.observed_until if checkpoint else None
         # 0.1.2 named a card by its index alone, which is taken for the first card known to have had it.
         devices = reversed(self.server.devices.values())
-        self._devices: dict[object, Device] = {key: device for device in devices for key in (device.id, device.index)}
+        self.devices: dict[object, Device] = {key: device for device in devices for key in (device.id, device.index)}
         self._last_end = 0.0
         self._file_count = 0
 
@@ -108,33 +108,41 @@ class Folder:
 
     def records(self, since: float, until: float, timeline: Timeline) -> Iterator[Run | list[Stay]]:
         """The runs of minutes, and after its last run each stay, with its presence. Some lie outside the window."""
-        reader = StayReader(self.state_dir, since, self._now, self.checkpoint, self._devices)
+        reader = StayReader(self.state_dir, since, self._now, self.checkpoint, self.devices)
         months, self._file_count = self._months(since, until), sum(bool(file.month) for file in reader.files)
         files = [*reader.files, *(file for month in months for file in self.usage.files[month])]
-        size_bytes, read_bytes, booted = sum(file.size() for file in files), 0, None
+        size_bytes, read_bytes = sum(file.size() for file in files), 0
 
         def count(more_bytes: int) -> None:
             nonlocal read_bytes
             read_bytes += more_bytes
             self._progress(min(read_bytes / (size_bytes + 1), 1))
 
-        lookahead, elsewhere = _Lookahead(reader.batches(self._warn, count)), dict[str, dict[str, list[Presence]]]()
+        lookahead = Lookahead(reader.batches(self._warn, partial(self._join, progress=count)))
+        elsewhere: dict[str, dict[str, list[Presence]]] = {}
         for month in [*months, f"{AFTER_THE_LOG}+"]:
             for stays in lookahead.take_before(month):
                 if self.usage.months:
                     self._complete(stays, since, until, elsewhere)
                 yield stays
-            for run in timeline.follow(self.usage.read(month, self._warn, count) if month in months else ()):
-                # One value for each setting of the clock, though its readings differ a little.
-                booted = run.booted if booted is None or step_between(booted, run.booted) else booted
-                for place, stay_id in enumerate(run.ids):
-                    stay = lookahead.find(stay_id)
-                    is_left_out = not run.held_ms[place] or (stay.who is _NOBODY and self._is_left_by_prune(stay_id))
-                    run.stays.append(None if is_left_out else stay)
-                    if not is_left_out:
-                        stay.presence = stay.presence or []
-                        note_usage(stay.presence, run, place, booted)
-                yield run
+            yield from self._runs(month, timeline, lookahead, count) if month in months else ()
+
+    def _join(self, joiner: Joiner, file: MonthFile, progress: Progress) -> Iterator[list[Pair]]:
+        return joiner.read([file], self._warn, progress)
+
+    def _runs(self, month: str, timeline: Timeline, lookahead: Lookahead, progress: Progress) -> Iterator[Run]:
+        return self._with_stays(timeline.follow(self.usage.read(month, self._warn, progress)), lookahead)
+
+    def _with_stays(self, runs: Iterable[Run], lookahead: Lookahead) -> Iterator[Run]:
+        for run in runs:
+            for place, stay_id in enumerate(run.ids):
+                stay = lookahead.find(stay_id)
+                is_left_out = not run.held_ms[place] or (stay.who is NOBODY and self._is_left_by_prune(stay_id))
+                run.stays.append(None if is_left_out else stay)
+                if not is_left_out:
+                    stay.presence = stay.presence or []
+                    add_part(stay.presence, usage_part(run, place, run.clock))
+            yield run
 
     def _complete(
         self, stays: list[Stay], since: float, until: float, elsewhere: dict[str, dict[str, list[Presence]]]
@@ -142,7 +150,7 @@ class Folder:
         """Adds to these stays' presence the time that their usage leaves out."""
         read = self._months(since, until)
         for stay in stays:
-            if stay.who is _NOBODY:
+            if stay.who is NOBODY:
                 continue
             # A stepped clock files part of a stay's usage in other months. Unread, that part would look unobserved.
             if (swing_s := stay.clock_steps()[1]) and stay.id:
@@ -161,7 +169,7 @@ class Folder:
         found: dict[str, list[Presence]] = {}
         for run in Timeline().follow(self.usage.read(month)):
             for place, stay_id in enumerate(run.ids):
-                note_usage(found.setdefault(stay_id, []), run, place, run.booted)
+                add_part(found.setdefault(stay_id, []), usage_part(run, place, run.booted))
         return found
 
     def _end_at_last_sign(self, stay: Stay) -> None:
@@ -176,7 +184,7 @@ class Folder:
         earlier = [month for month in self.usage.months if month < month_of(since - 59)][-1:]
         later = [month for month in self.usage.months if month > month_of(until - 1e-3)][:1]
         # A gap is filed under the month of its end.
-        timeline.gaps |= {gap.identity(): gap for month in later for gap in self.usage.read_gaps(month)}
+        timeline.gaps |= {gap.identity(): gap for month in later for gap in self._gaps_in(month)}
         if checkpoint := self.checkpoint:
             timeline.gaps |= {gap.identity(): gap for gap in checkpoint.gaps_so_far(self._now)}
             if moment := checkpoint.observed_until:
@@ -198,21 +206,27 @@ class Folder:
             (gap for gap in found if gap.until > since and gap.since < until), key=attrgetter("until", "since")
         )
 
+    def _gaps_in(self, month: str) -> Iterable[Gap]:
+        return self.usage.read_gaps(month)
+
     def observed(self, since: float, until: float) -> list[Span]:
         timeline = Timeline()
         runs = (record for record in self.records(since, until, timeline) if isinstance(record, Run))
-        self.ownerless = [(run.begin, run.end) for run in runs if any(s and s.who is _NOBODY for s in run.stays)]
+        self.ownerless = [(run.begin, run.end) for run in runs if any(s and s.who is NOBODY for s in run.stays)]
         return timeline.observed()
 
     def last_minute_end(self) -> float | None:
         lines = (line for month in self.usage.months[-1:] for line in self.usage.read(month))
         return max((line.t + line.end_s for line in lines if isinstance(line, Minute)), default=None)
 
+    def _add_up(self, totals: Totals, since: float, until: float, timeline: Timeline) -> None:
+        for record in self.records(since, until, timeline):
+            totals.add(record)
+
     def read(self, query: Query, edges: Sequence[float]) -> Use:
         totals, timeline = Totals(query, [round(edge * 1000) for edge in edges]), Timeline()
         with collection_paused():
-            for record in self.records(edges[0], edges[-1], timeline):
-                totals.add(record)
+            self._add_up(totals, edges[0], edges[-1], timeline)
             totals.finish()
         gaps = clipped(self.gaps(edges[0], edges[-1], timeline), edges[0], edges[-1])
         return Use(totals.amounts, totals.stays, gaps, self._file_count)

@@ -53,8 +53,8 @@ class Timeline:
         self._observed: dict[str | None, list[tuple[float, float, float | None]]] = {}
         """By boot: begins and ends, each with the boot time on its clock."""
 
-    def follow(self, lines: Iterable[Minute | Gap]) -> Iterator[Run]:
-        for run in runs(lines):
+    def follow(self, lines: Iterable[Minute | Gap], clock: float | None = None) -> Iterator[Run]:
+        for run in runs(lines, clock):
             if isinstance(run, Gap):
                 self.gaps[run.identity()] = run
             else:

@@ -5,6 +5,7 @@ from typing import Any
 
 from gpuwho.history.query.stays import Stay
 from gpuwho.history.store.records import Gap, Minute
+from gpuwho.procs.clock import step_between
 
 MINUTE_MS = 60_000
 _LONGEST_RUN = 1440
@@ -25,6 +26,8 @@ class Run:
         self.peak_mib: list[tuple[Any, ...]] = list(zip(*[line.peak_mib for line in lines], strict=True))
         self.idle_s: list[tuple[Any, ...]] = list(zip(*[line.idle_s for line in lines], strict=True))
         """These three have a figure for each minute. A stay's memory is known in all of them, or in none."""
+        self.clock = head.booted
+        """Like `booted`, but one value for each setting of the clock, though its readings differ a little."""
         self.stays: list[Stay | None] = []
         """Whose the ids are, once they have been looked up. None: leave that one out."""
 
@@ -35,7 +38,15 @@ def _shape(line: Minute) -> object:
     return line.ids, line.held_s, line.begin_s, line.end_s, line.booted, line.boot, unknowns
 
 
-def runs(lines: Iterable[Minute | Gap]) -> Iterator[Run | Gap]:
+def runs(lines: Iterable[Minute | Gap], clock: float | None = None) -> Iterator[Run | Gap]:
+    """`clock` is that of the run before these lines, if their month has one."""
+    for run in _batched(lines):
+        if isinstance(run, Run):
+            run.clock = clock = run.booted if clock is None or step_between(clock, run.booted) else clock
+        yield run
+
+
+def _batched(lines: Iterable[Minute | Gap]) -> Iterator[Run | Gap]:
     batch: list[Minute] = []
     shape, next_t = None, 0.0
     for line in lines:

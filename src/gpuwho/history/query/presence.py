@@ -13,13 +13,17 @@ from gpuwho.procs.clock import step_between
 _SHORTEST_HOLE_MS = 1000
 
 
-def note_usage(presence: list[Presence], run: Run, place: int, booted: float | None) -> None:
+def usage_part(run: Run, place: int, booted: float | None) -> Presence:
     begin = run.t_ms + run.first_ms[place]
     end = begin + (run.count - 1) * MINUTE_MS + run.held_ms[place]
-    kind = OBSERVED if run.mean_mib[place][0] is None else METERED
-    if presence and presence[-1][1:] == (begin, booted, kind):
-        begin = presence.pop()[0]
-    presence.append((begin, end, booted, kind))
+    return begin, end, booted, OBSERVED if run.mean_mib[place][0] is None else METERED
+
+
+def add_part(presence: list[Presence], part: Presence) -> None:
+    if presence and (last := presence[-1])[1] == part[0] and last[2:] == part[2:]:
+        presence[-1] = last[0], part[1], part[2], part[3]
+    else:
+        presence.append(part)
 
 
 def unobserved_parts(stay: Stay, observed: list[Presence]) -> list[Presence]:

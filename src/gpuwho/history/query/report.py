@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gpuwho.devices import Device
 from gpuwho.history import Line
 from gpuwho.history.query.amounts import GIB_HOUR, HOUR_MS, Amount, StayTotals
-from gpuwho.history.query.dimensions import DIMENSIONS
+from gpuwho.history.query.dimensions import COARSE, DIMENSIONS
 from gpuwho.history.query.periods import midnight
 from gpuwho.history.query.servers import ServerHistory
 from gpuwho.history.query.totals import Query
@@ -32,15 +32,15 @@ class Report(NamedTuple):
 
 def _figures(stays: StayTotals, amount: Amount) -> Line:
     return {
-        "gpu_hours": round(stays.held_s / 3600, 3),
-        "avg_util": round(stays.util_seconds / stays.rated_s, 1) if stays.rated_s else None,
+        "gpu_hours": round(stays.held_ms / HOUR_MS, 3),
+        "avg_util": round(stays.util_ms / stays.rated_ms, 1) if stays.rated_ms else None,
         "peak_mem_mb": stays.peak_mib,
         "jobs": stays.count,
         "card_hours": round(amount.card_ms / HOUR_MS, 3),
         "gib_hours": round(amount.byte_minutes / GIB_HOUR, 6) if amount.metered_ms else None,
-        "idle_hours": None if stays.idle_s is None else round(stays.idle_s / 3600, 6),
-        "metered_hours": round(stays.metered_s / 3600, 3),
-        "guessed_hours": round(stays.guessed_s / 3600, 6),
+        "idle_hours": None if stays.idle_ms is None else round(stays.idle_ms / HOUR_MS, 6),
+        "metered_hours": round(stays.metered_ms / HOUR_MS, 3),
+        "guessed_hours": round(stays.guessed_ms / HOUR_MS, 6),
     }
 
 
@@ -70,7 +70,7 @@ def build_report(
     for server in servers:
         edges = [since, *(_midnights(server, since, until, now) if by == "day" else ()), until]
         days = [date.fromtimestamp(max(edge - 1e-3, 0)).isoformat() for edge in edges[1:]]
-        use = server.read(Query(dimensions, owners), edges)
+        use = server.read(Query(dimensions, owners, is_coarse=by in COARSE), edges)
         for (period, value), totals in use.stays.items():
             if (
                 earlier := stays.setdefault(_names(days[period] if by == "day" else value, server), totals)
@@ -81,7 +81,7 @@ def build_report(
         gaps, file_count = gaps + use.gaps, file_count + use.file_count
 
     def order(names: tuple[Any, ...]) -> tuple[float, list[str]]:
-        return 0 if by == "day" else -stays[names].held_s, list(map(str, names))
+        return 0 if by == "day" else -stays[names].held_ms, list(map(str, names))
 
     rows = [
         dict(zip(columns, names, strict=False))

@@ -1,6 +1,6 @@
 """Every stay that may touch a window, from the event log and the checkpoint, reading no older months than it must."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct, structs
 
@@ -8,8 +8,7 @@ from gpuwho.devices import Device
 from gpuwho.history import Warn
 from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, Checkpoint, OpenStay
 from gpuwho.history.store.event_files import Joiner, Key, Pair, list_logs
-from gpuwho.history.store.lines import Progress, quietly
-from gpuwho.history.store.months import month_of
+from gpuwho.history.store.months import MonthFile, month_of
 from gpuwho.history.store.records import End, Event, Start
 from gpuwho.history.store.server_file import NAME_LIMIT
 
@@ -62,16 +61,21 @@ class StayReader:
         self._older = [file for file in logs if file.month < first]
         self.files = logs[len(self._older) :]
 
-    def batches(self, warn: Warn, progress: Progress = quietly) -> Iterator[tuple[str, list[Stay]]]:
-        """Each comes with a month after which its stays have no usage. The months never go back."""
+    def batches(
+        self, warn: Warn, join: Callable[[Joiner, MonthFile], Iterator[list[Pair]]] | None = None
+    ) -> Iterator[tuple[str, list[Stay]]]:
+        """Each comes with a month after which its stays have no usage. The months never go back.
+
+        `join` feeds a file to the joiner, where that is not simply to be read.
+        """
         joiner = Joiner()
         listed = {stay.id: stay for stay in self._checkpoint.open} if self._checkpoint else {}
         for file in self.files:
-            for pairs in joiner.read([file], warn, progress):
-                yield file.month, self._closed(pairs)
+            for pairs in join(joiner, file) if join else joiner.read([file], warn):
+                yield file.month, self.closed(pairs)
             # The checkpoint was read before the log, so what it lists may have ended since.
             listed = {stay.id: stay for stay in listed.values() if not _has_ended(joiner, stay)}
-        stays = self._closed(self._find_older_starts(joiner.startless, warn))
+        stays = self.closed(self._find_older_starts(joiner.startless, warn))
         stays += [self._open(start, listed.pop(stay_id, None)) for stay_id, start in joiner.displaced.items()]
         # The state of 0.1.2 has no ids, and may differ from its log in when a stay began.
         by_key = {(stay.gpu, stay.pid, stay.pst): stay for stay in listed.values()}
@@ -93,7 +97,7 @@ class StayReader:
         is_new = [key for key in wanted if key in joiner.open or not joiner.has_closed(key, 0, None)]
         return [(joiner.open.get(key), wanted[key]) for key in is_new]
 
-    def _closed(self, pairs: list[Pair]) -> list[Stay]:
+    def closed(self, pairs: list[Pair]) -> list[Stay]:
         stays, known = [], self._devices.get
         for start, end in pairs:
             who: Event = end

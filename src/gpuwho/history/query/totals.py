@@ -14,6 +14,8 @@ from gpuwho.units import MIB
 
 # What tells one row's presences on a card apart: the access path, whether a guess, the clock, and what was recorded.
 _Track = tuple[str | None, bool, float | None, int]
+# One of those without its access path, and its flat spans as an array's bytes.
+PackedTrack = tuple[bool, float | None, int, bytes]
 
 
 class Query(NamedTuple):
@@ -23,6 +25,8 @@ class Query(NamedTuple):
     """Only these, if any are named."""
     by_access: bool = False
     """Split each row by access path, for a bill. Paths that overlap share that time, and no StayTotals are made."""
+    is_coarse: bool = False
+    """`dimensions` goes by no more than the owner, the card and the access path, so summaries can answer."""
 
 
 def access_path(stay: Stay) -> str:
@@ -33,6 +37,17 @@ def _unite(spans: "array[int]", begin: int, end: int) -> None:
     """Add a span to sorted, disjoint ones, kept flat: begin, end, begin, end."""
     low, high = bisect_left(spans, begin), bisect_right(spans, end)
     spans[low:high] = array("q", (begin, end)[low % 2 : 2 - high % 2])
+
+
+def _unite_all(spans: "array[int]", more: "array[int]") -> None:
+    """The same for many, which mostly lie where there are none yet."""
+    low, high = bisect_left(spans, more[0]) & ~1, bisect_right(spans, more[-1]) + 1 & ~1
+    fewer = spans[low:high]
+    if len(fewer) > len(more):
+        fewer, more = more, fewer
+    for place in range(0, len(fewer), 2):
+        _unite(more, fewer[place], fewer[place + 1])
+    spans[low:high] = more
 
 
 def _overlaps(tracks: dict[_Track, "array[int]"]) -> dict[frozenset[_Track], Sequence[int]]:
@@ -73,6 +88,13 @@ def _byte_minutes(means_mib: Sequence[Any], held_ms: int) -> int:
     return sum([round(mean * MIB * held_ms / MINUTE_MS) for mean in means_mib])
 
 
+def _idle_ms(idles_s: Sequence[Any]) -> int | None:
+    """Rounded minute by minute, too. None if no minute was sampled."""
+    if None in idles_s and not (idles_s := [idle_s for idle_s in idles_s if idle_s is not None]):
+        return None
+    return total_s * 1000 if type(total_s := sum(idles_s)) is int else sum([round(s * 1000) for s in idles_s])
+
+
 def _peak_bytes(run: Run, places: list[int], minutes: slice) -> int:
     """The most that stays which were there together held. Their own peaks need not have come at the same tick."""
     firsts, helds = run.first_ms, run.held_ms
@@ -87,8 +109,9 @@ def _peak_bytes(run: Run, places: list[int], minutes: slice) -> int:
 class Totals:
     """`edges` are epoch milliseconds. They bound the periods, and the first and last bound the window."""
 
-    def __init__(self, query: Query, edges: Sequence[int]) -> None:
-        self._query, self._edges = query, edges
+    def __init__(self, query: Query, edges: Sequence[int], for_summary: bool = False) -> None:
+        """A summary serves bills and reports alike, so it has StayTotals though it is by access path."""
+        self._query, self._edges, self._counts_stays = query, edges, for_summary or not query.by_access
         self.amounts: dict[tuple[int, Any, str | None], Amount] = defaultdict(Amount)
         self.stays: dict[tuple[int, Any], StayTotals] = defaultdict(StayTotals)
         self.joint_peaks: dict[tuple[int, Any], int] = defaultdict(int)
@@ -103,8 +126,30 @@ class Totals:
         stays = [stay for stay in record if stay.owner in owners] if owners else record
         rows = list(map(self._query.dimensions, stays))
         self._add_presence(stays, rows)
-        if not self._query.by_access:
+        if self._counts_stays:
             self._count(stays, rows)
+
+    def packed_tracks(self) -> Iterator[tuple[Any, PackedTrack]]:
+        """In place of `finish`: each row's presence so far, for another's `add_sums`."""
+        for (row, _, _, is_guess, clock, kind), spans in self._tracks.items():
+            yield row, (is_guess, clock, kind, spans.tobytes())
+
+    def add_sums(
+        self, period: int, stay: Stay, amount: Amount | None, totals: StayTotals | None, tracks: list[PackedTrack]
+    ) -> None:
+        """What was summed earlier, for stays with this one's owner, card and access path."""
+        dimensions, owners, by_access, _ = self._query
+        if owners and stay.owner not in owners:
+            return
+        row, path = dimensions(stay), access_path(stay) if by_access else None
+        if amount:
+            self.amounts[period, row, path].add(amount if by_access else Amount(byte_minutes=amount.byte_minutes))
+        if totals and self._counts_stays:
+            self.stays[period, row].add(totals)
+        for is_guess, clock, kind, packed in tracks:
+            more = array("q", packed)
+            if (spans := self._tracks.setdefault((row, stay.device, path, is_guess, clock, kind), more)) is not more:
+                _unite_all(spans, more)
 
     def finish(self) -> None:
         """Turns presence into card time, which cannot be summed before every stay is in."""
@@ -166,24 +211,24 @@ class Totals:
         edges, found = self._edges, self.stays
         since, until, is_one_period = edges[0], edges[-1], len(edges) == 2
         for stay, row in zip(stays, rows, strict=True):
-            whole_begin, whole_end = stay.begin * 1000, stay.end * 1000
+            whole_begin, whole_end = stay.begin * 1000, round(stay.end * 1000)
             if is_one_period and since <= whole_begin < whole_end <= until:
                 parts: Any = ((0, whole_begin, whole_end),)
             elif whole_begin < whole_end:
-                parts = self._cut(whole_begin, round(whole_end))
+                parts = self._cut(whole_begin, whole_end)
             else:  # a stay that was seen only once lasts no time, but counts
                 parts = [(period, begin, begin) for period, begin, _ in self._cut(whole_begin, whole_begin + 1)]
             for period, begin, end in parts if whole_end else ():
-                totals, held_s = found[period, row], (end - begin) / 1000
+                totals, held_ms = found[period, row], end - begin
                 totals.count += 1
                 totals.begun += begin == whole_begin
-                totals.held_s += held_s
+                totals.held_ms += held_ms
                 if stay.who.guess:
-                    totals.guessed_s += held_s or 0.01
+                    totals.guessed_ms += held_ms or 10
                 if outcome := stay.outcome:
                     if outcome.avg_util is not None:
-                        totals.util_seconds += outcome.avg_util * held_s
-                        totals.rated_s += held_s
+                        totals.util_ms += int(outcome.avg_util * held_ms)
+                        totals.rated_ms += held_ms
                     if outcome.max_mem_mb is not None and outcome.max_mem_mb > (totals.peak_mib or -1):
                         totals.peak_mib = outcome.max_mem_mb
 
@@ -200,7 +245,7 @@ class Totals:
                 yield period, slice(last, last + 1), 0, to_ms
 
     def _add_run(self, run: Run) -> None:
-        dimensions, owners, by_access = self._query
+        dimensions, owners, by_access, _ = self._query
         cards: dict[tuple[Any, object], dict[str | None, list[int]]] = defaultdict(dict)
         for place, stay in enumerate(run.stays if (parts := list(self._minutes(run))) else ()):
             if stay and (not owners or stay.owner in owners):
@@ -210,13 +255,18 @@ class Totals:
             path, (place, *others) = next(iter(paths.items()))
             means_mib, peaks_mib = run.mean_mib[place], run.peak_mib[place]
             # The usual case is spelled out, because a push comes here for each row that it sends.
-            is_plain = by_access and len(paths) == 1 and not others and None not in (means_mib[0], peaks_mib[0])
+            is_plain = len(paths) == 1 and not others and None not in (means_mib[0], peaks_mib[0])
             for period, minutes, from_ms, to_ms in parts:
                 if is_plain and to_ms - from_ms == run.held_ms[place] == MINUTE_MS:
                     amount = self.amounts[period, row, path]
                     amount.byte_minutes += _byte_minutes(means_mib[minutes], MINUTE_MS)
-                    if (peak_bytes := int(max(peaks_mib[minutes]) * MIB)) > amount.peak_bytes:
+                    if by_access and (peak_bytes := int(max(peaks_mib[minutes]) * MIB)) > amount.peak_bytes:
                         amount.peak_bytes = peak_bytes
+                    if self._counts_stays:
+                        totals = self.stays[period, row]
+                        totals.metered_ms += (minutes.stop - minutes.start) * MINUTE_MS
+                        if (idle_ms := _idle_ms(run.idle_s[place][minutes])) is not None:
+                            totals.idle_ms = (totals.idle_ms or 0) + idle_ms
                 else:
                     self._add_card(run, (period, row), paths, minutes, from_ms, to_ms)
 
@@ -238,9 +288,9 @@ class Totals:
             return False
         if is_metered := means_mib[0] is not None:
             self.amounts[key].byte_minutes += _byte_minutes(means_mib, held_ms)
-        if not self._query.by_access:
-            totals, idles_s = self.stays[key[:2]], run.idle_s[place][minutes]
-            totals.metered_s += len(means_mib) * held_ms / 1000 * is_metered
-            if idles_s.count(None) < len(idles_s):
-                totals.idle_s = (totals.idle_s or 0) + sum(filter(None, idles_s)) * held_ms / whole_ms
+        if self._counts_stays:
+            totals = self.stays[key[:2]]
+            totals.metered_ms += len(means_mib) * held_ms * is_metered
+            if (idle_ms := _idle_ms(run.idle_s[place][minutes])) is not None:
+                totals.idle_ms = (totals.idle_ms or 0) + round(idle_ms * held_ms / whole_ms)
         return is_metered

@@ -28,6 +28,15 @@ def make_stay_id(begin: float, gpu: int, pid: int) -> str:
     return f"{int(begin * 1000):x}.{gpu}.{pid}"
 
 
+def id_parts(stay_id: str) -> Key | None:
+    """The card, the pid and the second of the begin, if `make_stay_id` made it."""
+    try:
+        begin_ms, gpu, pid = stay_id.split(".")
+        return int(gpu), int(pid), int(begin_ms, 16) // 1000
+    except ValueError:
+        return None
+
+
 def takeover_id(start: Start) -> str:
     """The id of a stay that the collector knew only from the state of 0.1.2, which keeps whole seconds and no id."""
     return make_stay_id(start.t, start.gpu, start.pid)
@@ -53,6 +62,8 @@ class Joiner:
         """Ends in 0.1.2's form whose start has not turned up. Ours need none: they repeat what it said."""
         self._closed: dict[object, float] = {}
         self._closed_before: dict[object, float] = {}
+        self.withheld = 0
+        """How many more keys and ids it would have closed, had it been fed the stays that a summary stands for."""
 
     def has_closed(self, key: Key, begin: float, stay_id: str | None) -> bool:
         """Whether the stay that began then is over."""
@@ -62,8 +73,8 @@ class Joiner:
         return ended is not None and stay_id is None and begin <= ended
 
     def begin_file(self) -> None:
-        if len(self._closed) > _GENERATION_SIZE:
-            self._closed_before, self._closed = self._closed, {}
+        if len(self._closed) + self.withheld > _GENERATION_SIZE:
+            self._closed_before, self._closed, self.withheld = self._closed, {}, 0
 
     def read(self, files: Iterable[MonthFile], warn: Warn, progress: Progress = quietly) -> Iterator[list[Pair]]:
         for file in files:

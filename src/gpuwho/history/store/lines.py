@@ -5,12 +5,13 @@ import gc
 import gzip
 import os
 import stat
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from io import BufferedIOBase, BufferedReader
 from itertools import chain
-from typing import Any, Generic, TypeVar, get_args
+from typing import Any, Generic, NamedTuple, TypeVar, get_args
 
 import msgspec
 import orjson
@@ -20,6 +21,7 @@ from gpuwho.history.store.records import DESCRIPTIVE_KEYS
 
 LINE_LIMIT = 4 << 20
 _CHUNK_SIZE = 1 << 16
+_SKIP_SIZE = 1 << 20
 _COMPLAINT_LIMIT = 1000
 _BOM = b"\xef\xbb\xbf"
 
@@ -62,6 +64,15 @@ def open_plain(path: str) -> BufferedReader:
     return open(descriptor, "rb")
 
 
+class Place(NamedTuple):
+    """The start of a line, and what a reader must know to carry on from there."""
+
+    offset: int = 0
+    """In a compressed file, of the text."""
+    line_count: int = 0
+    complaints: int = 0
+
+
 class LogReader(Generic[Record]):
     """One file's records of the type `kind`, from `offset` on. It can be asked again for what has been added since."""
 
@@ -73,7 +84,10 @@ class LogReader(Generic[Record]):
         head = self._raw.read(2)
         self._raw.seek(offset)
         self._stream: BufferedIOBase = gzip.GzipFile(fileobj=self._raw) if head == b"\x1f\x8b" else self._raw
-        self._position = offset
+        self.is_compressed = self._stream is not self._raw
+        self.limit = sys.maxsize
+        """No text is read beyond this offset."""
+        self._position = self._text_read = self._line_start = offset
         self._unfinished = b""
         self._too_long = False
         self._line_count = self._complaints = 0
@@ -90,10 +104,24 @@ class LogReader(Generic[Record]):
     def shrank(self) -> bool:
         return os.fstat(self._raw.fileno()).st_size < self._position
 
+    def place(self) -> Place:
+        """Where the next batch begins."""
+        return Place(self._line_start, self._line_count, self._complaints)
+
+    def seek(self, place: Place) -> None:
+        """Compressed text has to be unpacked up to there."""
+        if not self.is_compressed or place.offset < self._text_read:
+            self._text_read = self._stream.seek(0 if self.is_compressed else place.offset)
+        while self._text_read < place.offset and self._read_chunk(min(place.offset - self._text_read, _SKIP_SIZE)):
+            pass
+        self._line_start, self._line_count, self._complaints = place
+        self._unfinished, self._too_long = b"", False
+
     def batches(self, growing: bool = False, containing: bytes = b"", verbatim: bool = False) -> Iterator[list[Record]]:
         """`growing` leaves an unfinished last line for later. `containing` spares parsing the lines that lack it."""
-        while chunk := self._read_chunk():
+        while chunk := self._read_chunk(min(self.limit - self._text_read, _CHUNK_SIZE)):
             *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
+            self._line_start = self._text_read - len(self._unfinished) if lines else self._line_start
             if lines := [line for line in lines if containing in line] if containing else lines:
                 yield self._parse(lines, verbatim)
             if self._too_long or len(self._unfinished) > LINE_LIMIT:
@@ -102,15 +130,15 @@ class LogReader(Generic[Record]):
             lines, self._unfinished = [self._unfinished], b""
             yield self._parse(lines, verbatim)
 
-    def _read_chunk(self) -> bytes:
+    def _read_chunk(self, size: int) -> bytes:
         try:
-            chunk = self._stream.read1(_CHUNK_SIZE)
+            chunk = self._stream.read1(size)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             self._warn(f"{self.path}: truncated or damaged, so only its readable part is used ({error})")
             chunk = self._unfinished = b""
         position = self._raw.tell()
         self._progress(position - self._position)
-        self._position = position
+        self._position, self._text_read = position, self._text_read + len(chunk)
         return chunk
 
     def _complain(self, number: int, reason: str) -> None:
@@ -188,9 +216,13 @@ def read_each_once(
 
     Read the checkpoint first: what it has handed on since is then in the files.
     """
-    seen = set()
     batches = (batch for path in paths for batch in read_log(path, kind, warn, 0, progress, containing))
-    for record in chain(chain.from_iterable(batches), [in_progress] if in_progress else ()):
+    return each_once(chain(chain.from_iterable(batches), [in_progress] if in_progress else ()), set())
+
+
+def each_once(records: Iterable[Any], seen: set[object]) -> Iterator[Any]:
+    """Those whose identity has not been seen, which it then has."""
+    for record in records:
         if (identity := record.identity()) not in seen:
             seen.add(identity)
             yield record

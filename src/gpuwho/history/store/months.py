@@ -45,6 +45,11 @@ def month_start(month: str) -> int:
     return int(datetime(max(int(month[:4]), 1970), int(month[5:]), 1, tzinfo=timezone.utc).timestamp())
 
 
+def month_end(month: str) -> int:
+    following = month_of(month_start(month) + 31 * 86400)
+    return month_start(following) if following > month else LATEST
+
+
 def file_name(kind: str, moment: float) -> str:
     return f"{kind}-{month_of(moment)}.jsonl"
 

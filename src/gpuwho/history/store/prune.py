@@ -4,6 +4,7 @@ import contextlib
 
 from gpuwho import files
 from gpuwho.history import Warn
+from gpuwho.history.store import summary_files
 from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
 from gpuwho.history.store.event_files import Joiner, key_of, list_logs
 from gpuwho.history.store.lines import encode_record, quietly
@@ -63,5 +64,6 @@ def delete_months(state_dir: str, months: set[str], everything: bool, warn: Warn
                     files.remove(file.path)
         if not carried:
             files.remove(path)
+        summary_files.remove_orphans(state_dir)
     finally:
         lock.release()

@@ -18,8 +18,10 @@ class UsageFiles:
             self.files.setdefault(file.month, []).append(file)
         self.months = sorted(self.files)
 
-    def read(self, month: str, warn: Warn = quietly, progress: Progress = quietly) -> Iterator[Minute | Gap]:
-        paths = [file.path for file in self.files[month]]
+    def read(
+        self, month: str, warn: Warn = quietly, progress: Progress = quietly, skipped_files: int = 0
+    ) -> Iterator[Minute | Gap]:
+        paths = [file.path for file in self.files[month][skipped_files:]]
         return read_each_once(paths, Minute | Gap, self._in_progress.get(month), warn, progress)
 
     def read_gaps(self, month: str) -> Iterator[Gap]:

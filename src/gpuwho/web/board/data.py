@@ -57,7 +57,7 @@ def _range(name: str, edges: list[int], accounts: Accounts, now: float) -> Line:
     for row, line, sizes in zip(bill.rows, csv_lines, use, strict=True):
         shown = {key: row[key] for key in COLUMNS[3:-1]} | {key: inert(row[key]) for key in COLUMNS[:3]}
         cents = None if row["charge"] is None else int(row["charge"] * 100)
-        mean_gib = [(point, round(size / GIB_HOUR / hours[point], 2)) for point, size in sizes.items()]
+        mean_gib = [(point, round(size / GIB_HOUR / hours[point], 2)) for point, size in sorted(sizes.items())]
         rows.append(shown | {"cents": cents, "guess": bool(row["guessed_hours"]), "csv": line, "mean_gib": mean_gib})
     return {
         "name": name,

@@ -1,9 +1,8 @@
 """A seeded model of a server on which everything goes wrong. Every route to its figures must give the same ones."""
 
 import os
-import random
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 
 import pytest
 
@@ -12,17 +11,12 @@ from gpuwho.billing.bill import Accounts
 from gpuwho.billing.rates import Prices
 from gpuwho.database.connection import Database
 from gpuwho.database.push import push
-from gpuwho.history.collect.observation import AccountingRecord
 from gpuwho.history.collect.recovery import recover
-from gpuwho.history.collect.tracker import Tick
 from gpuwho.history.query.report import build_report
-from gpuwho.history.store.writer import Store
 from gpuwho.settings import Settings
 from gpuwho.web.board import data
-from tests.support.labs import Lab, use
-from tests.support.ticking import card
+from tests.support.worlds import DAY, OCTOBER, World
 
-OCTOBER, DAY = 1_790_812_800, 86_400
 FOR_EVER = 0, OCTOBER + 3000 * DAY
 SEEDS = range(int(os.environ.get("ROUTE_SEEDS", "25")))
 
@@ -31,99 +25,14 @@ class Stopped(BaseException):
     pass
 
 
-class Job:
-    def __init__(self, world, pid):
-        luck = world.luck
-        self.pid, self.card, self.opened = pid, luck.choice(world.listed), world.lab.now
-        self.user = luck.choice(["alice", "alice", "bo", "unknown"])
-        # Its name may be looked up only later.
-        self.shown_as = "61001" if self.user == "alice" and luck.random() < 0.2 else self.user
-        self.access = luck.choice(["shell", "slurm", "container"])
-        self.guess = self.shown_as == self.user and luck.random() < 0.1
-        self.gib = None if luck.random() < 0.05 else luck.uniform(0.1, 30)
-        self.true_opened, self.true_first, self.true_last = world.true_time, None, None
-        self.is_stepped_unseen = False
-
-
-class World:
+class PushingWorld(World):
     def __init__(self, folder, seed, url, monkeypatch):
-        self.luck, self.folder, self.url, self.monkeypatch = random.Random(seed), folder, url, monkeypatch
-        self.lab = Lab(folder / "state", now=OCTOBER - 4000 + self.luck.random(), models=("H100", "A100", "A100"))
-        self.listed, self.lost = ["GPU-0", "GPU-1", "GPU-2"], None
-        self.true_time, self.jobs, self.running, self.records = 0.0, [], [], defaultdict(list)
-        self.has_accounting, self.unseen_steps = seed % 2, 0
-        monkeypatch.setattr(os, "fsync", lambda _: None)
+        super().__init__(folder, seed, monkeypatch)
+        self.url, self.monkeypatch = url, monkeypatch
 
-    def chance(self, probability):
-        return self.luck.random() < probability
-
-    def tick(self, after_s, away=False):
-        lab, cards = self.lab, []
-        self.true_time += after_s
-        for index, uuid in enumerate(self.listed):
-            here = [job for job in self.running if job.card == uuid and not away and uuid != self.lost]
-            for job in here:
-                job.true_first, job.true_last = job.true_first or self.true_time, self.true_time
-                job.shown_as = job.user if self.chance(0.2) else job.shown_as
-                job.billed_as = job.shown_as
-            uses = [
-                use(j.pid, j.shown_as, j.gib and j.gib * self.luck.uniform(0.9, 1), j.access, j.guess) for j in here
-            ]
-            records = self.records[uuid] if self.has_accounting else None
-            lost = {"uuid": None, "trouble": "lost"} if uuid == self.lost else {"uuid": uuid, "records": records}
-            cards.append(card(*uses, index=index, **lost))
-        alive = {job.pid for job in self.running}
-        exited = [stay.id for stay in lab.checkpoint.open if stay.pid not in alive]
-        seen = lab.observe(*cards, after_s=after_s, trouble="away" if away else None, exited=exited)
-        tick, store = Tick(lab.checkpoint, seen), Store(lab.state_dir)
-        store.add(tick.events, tick.usage)
-        store.commit(lab.checkpoint)
-
-    def end(self, job):
-        """It ends 3 s after the last tick, and leaves a record if its card could be read at that tick."""
-        self.running.remove(job)
-        if self.has_accounting and job.true_last == self.true_time:
-            job.true_last += 3
-            self.records[job.card].append(self.record(job))
-
-    def record(self, job):
-        return AccountingRecord(job.pid, job.opened, job.opened + job.true_last - job.true_opened, 50, None)
-
-    def live(self, ticks, steps=(), vanishing=True):
-        lab, away = self.lab, False
-        for _ in range(ticks):
-            was_away, was_lost = away, self.lost
-            is_stepped = steps and self.chance(0.04)
-            if is_stepped:
-                lab.step_clock(self.luck.choice(steps))
-                for job in self.running:
-                    job.is_stepped_unseen |= not job.true_first
-            for job in [job for job in self.running if self.chance(0.08) and not is_stepped]:
-                self.end(job)
-            if self.chance(0.4) and not is_stepped:
-                self.jobs.append(Job(self, len(self.jobs) + 1))
-                self.running.append(self.jobs[-1])
-            if self.chance(0.1):
-                self.lost = None if self.lost else self.luck.choice(self.listed)
-            if vanishing and len(self.listed) > 1 and not self.lost and self.chance(0.01):
-                gone = self.listed.pop(self.luck.randrange(len(self.listed)))
-                self.running = [job for job in self.running if job.card != gone]
-            after_s, away = self.luck.choice([5, 5, 20, 60, 60, 61, 130, 400]) + self.luck.random(), self.chance(0.04)
-            self.unseen_steps += bool(is_stepped and (after_s > 150 or away or was_away or self.lost or was_lost))
-            self.tick(after_s, away)
-            if self.chance(0.06):
-                self.push(cut_off_at=self.luck.randrange(80))
-
-    def flit(self):
-        """A process that lives between two ticks."""
-        self.lost = None
-        self.tick(5)
-        job = Job(self, len(self.jobs) + 1)
-        job.billed_as, job.opened, job.true_opened = "unknown", job.opened + 4, self.true_time + 4
-        job.true_first, job.true_last = job.true_opened, job.true_opened + 30
-        self.records[job.card].append(self.record(job))
-        self.jobs += [job] if self.has_accounting else [Job(self, 0)]
-        self.tick(40)
+    def between_ticks(self):
+        if self.chance(0.06):
+            self.push(cut_off_at=self.luck.randrange(80))
 
     def settle(self):
         self.lost = None
@@ -181,7 +90,7 @@ def near(figures, slack):
 
 @pytest.fixture
 def new_world(server, database_url, in_process, monkeypatch):
-    return lambda seed: World(server.folder, seed, database_url, monkeypatch)
+    return lambda seed: PushingWorld(server.folder, seed, database_url, monkeypatch)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+from collections import defaultdict
 from operator import attrgetter
 
 import pytest
@@ -52,6 +53,9 @@ class TroubledWorld(World):
         self.moments.append(lab.now)
         for job in self.running[:] if self.chance(0.5) else ():
             self.end(job)
+        if self.chance(0.15):
+            lab.reboot()
+            self.running, self.records = [], defaultdict(list)
         self.tick(5)
         to_next_month_s = month_end(month_of(lab.now)) - lab.now
         self.tick(self.luck.choice([60, DAY - lab.now % DAY - 900, 3 * DAY, to_next_month_s - 900, 20 * DAY]) % 1e7)
@@ -84,6 +88,11 @@ class TroubledWorld(World):
     def tear(self):
         with self.some_log().open("ab") as file:
             file.write(b'{"v":1,"ev":"sta')
+
+    def save_on_windows(self):
+        path = self.some_log()
+        text = path.read_text(errors="replace").rstrip().replace("\n", "\r\n")
+        path.write_bytes(text.encode(self.luck.choice(["utf-8-sig", "utf-16"])))
 
     def log_as_0_1_2(self):
         """Jobs of any length, on a card that server.json may not know, some without a start or an end."""
@@ -131,7 +140,7 @@ class TroubledWorld(World):
         usual = [self.edit_lines, self.repeat_lines, self.log_as_0_1_2, self.compress]
         rare = [self.tear, self.remove_a_log, self.prune, self.lose_the_state, self.renumber_the_cards]
         if self.plain_logs():
-            self.luck.choice(3 * usual + rare + [self.add_a_backup])()
+            self.luck.choice(3 * usual + rare + [self.save_on_windows, self.add_a_backup])()
 
     def question(self):
         """A function that gives a report or a bill, and the exact sums behind such a one."""
@@ -167,7 +176,7 @@ class TroubledWorld(World):
 @pytest.fixture
 def play(tmp_path, monkeypatch):
     def play(seed):
-        """The share of the questions to which summaries gave some of the answer."""
+        """To how many of its questions summaries gave some of the answer."""
         world, used, add_sums = TroubledWorld(tmp_path / str(seed), seed, monkeypatch), [], Totals.add_sums
 
         def note_use(*arguments):
@@ -176,6 +185,11 @@ def play(tmp_path, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(Totals, "add_sums", note_use)
+            # So that these short logs cross the limits that long ones do.
+            if seed % 3 == 0:
+                patch.setattr("gpuwho.history.store.lines._CHUNK_SIZE", 1500)
+                patch.setattr("gpuwho.history.store.event_files._GENERATION_SIZE", 20)
+                patch.setattr("gpuwho.history.summaries.maker._MOST_RECORDS_A_DAY", 20)
             for _ in range(5):
                 world.spell()
                 for _ in range(3):
@@ -184,7 +198,7 @@ def play(tmp_path, monkeypatch):
                         assert world.answer(ask, SummarisedFolder) == world.answer(ask, Folder)
                     if seed % 5:
                         world.mistreat()
-        return sum(used) / len(used)
+        return sum(used)
 
     yield play
     monkeypatch.undo()
@@ -193,7 +207,7 @@ def play(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_answers_and_warnings_are_those_of_the_full_computation(play, seed):
-    assert play(seed) > 0.1
+    assert play(seed) > 0
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,8 @@ class LogReader(Generic[Record]):
         self._decode = msgspec.json.Decoder(kind).decode
         self.as_written: list[Line] = []
         """The latest `verbatim` batch, with all the keys that the file gave it."""
-        if head in (b"\xff\xfe", b"\xfe\xff"):
+        self._is_utf16 = head in (b"\xff\xfe", b"\xfe\xff")
+        if self._is_utf16:
             warn(f"{path}: skipped, because it is UTF-16; save it as UTF-8")
             self._raw.seek(0, os.SEEK_END)
 
@@ -110,6 +111,8 @@ class LogReader(Generic[Record]):
 
     def seek(self, place: Place) -> None:
         """Compressed text has to be unpacked up to there."""
+        if self._is_utf16:
+            return
         if not self.is_compressed or place.offset < self._text_read:
             self._text_read = self._stream.seek(0 if self.is_compressed else place.offset)
         while self._text_read < place.offset and self._read_chunk(min(place.offset - self._text_read, _SKIP_SIZE)):

@@ -50,7 +50,8 @@ def write(state_dir: str, month: str, content: bytes, is_public: bool) -> bool:
         files.replace(_path(state_dir, month), _checksum(content) + content, 0o644 if is_public else 0o600)
     except OSError:
         return False
-    return True
+    # Some file systems give every file an owner or a mode that is not believed.
+    return read(state_dir, month) is not None
 
 
 def remove(state_dir: str, month: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from gpuwho.history.store.event_files import Key, id_parts, key_of
 from gpuwho.history.store.months import month_end, month_start
 from gpuwho.history.store.records import End, Start
-from gpuwho.history.summaries.records import Sums, WholeMonth, fingerprint
+from gpuwho.history.summaries.records import Sums, WholeMonth, fingerprints
 
 # In place of a period's number: outside the window, and of no use because the query asks for finer figures.
 OUTSIDE, CUT = -1, -2
@@ -34,13 +34,13 @@ class Attempt:
         """The oldest first."""
         self.wholes[month] = whole
         self._bounds += month_start(month), month_end(month)
-        self._fingerprints.append((month, memoryview(whole.fingerprints).cast("I")))
+        self._fingerprints.append((month, whole.fingerprints.cast("I")))
 
     def check(self, keys: Iterable[Key | None]) -> None:
         """What names a settled stay, such as a repeated end, could have changed that stay or been changed by it."""
         for key in filter(None, keys) if self.wholes else ():
             if (place := bisect_right(self._bounds, key[2])) % 2:
-                (month, known), wanted = self._fingerprints[place // 2], fingerprint(key)
+                (month, known), (wanted,) = self._fingerprints[place // 2], fingerprints([key])
                 if (found := bisect_left(known, wanted)) < len(known) and known[found] == wanted:
                     self.contradicted.add(month)
 

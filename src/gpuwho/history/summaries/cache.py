@@ -1,8 +1,10 @@
 """A state directory's summaries: those that still fit their logs, and making those that are missing."""
 
 import os
+import stat
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from typing import NamedTuple
 
@@ -11,8 +13,9 @@ from msgspec import MsgspecError, msgpack
 from gpuwho.history.query.folder import Folder
 from gpuwho.history.query.periods import midnight
 from gpuwho.history.store import summary_files
-from gpuwho.history.store.lines import collection_paused
+from gpuwho.history.store.lines import Progress, collection_paused
 from gpuwho.history.store.months import EVENTS, USAGE, MonthFile, list_files, month_start
+from gpuwho.history.store.records import End, Start
 from gpuwho.history.summaries.prefixes import Prefix
 from gpuwho.history.summaries.records import VERSION, Summary, cards_by_index
 
@@ -43,12 +46,12 @@ class Cache:
 
     def get(self, month: str) -> Entry | None:
         if month not in self._entries:
-            self._entries[month] = self._checked(month, summary_files.read(self._folder.state_dir, month))
+            self._entries[month] = self._load(month)
         return self._entries[month]
 
-    def _checked(self, month: str, content: bytes | memoryview | None) -> Entry | None:
+    def _load(self, month: str) -> Entry | None:
         try:
-            summary = msgpack.decode(content or b"", type=Summary)
+            summary = msgpack.decode(summary_files.read(self._folder.state_dir, month) or b"", type=Summary)
         except (MsgspecError, ValueError):
             return None
         files, logs = self._files.get(month, {}), {}
@@ -81,8 +84,6 @@ class Cache:
         due = [month for month in self.months if self._may_write and first <= month <= last and self._is_due(month)]
         if not due:
             return False
-        from gpuwho.history.summaries.maker import Maker  # most reports have no need of it
-
         size_bytes, read_bytes = sum(file.size() for month in due for file in self._files[month].values()), 0
 
         def count(more_bytes: int) -> None:
@@ -90,27 +91,27 @@ class Cache:
             read_bytes += more_bytes
             progress(min(read_bytes / (size_bytes + 1), 1))
 
-        # The newest first: a stay that runs on is then found among the few events that later summaries keep.
-        for month in reversed(due):
-            entries = [self.get(later) for later in self.months if later > month]
-            known = {
-                entry.logs[EVENTS].path: entry.summary.whole.events
-                for entry in entries
-                if entry and entry.summary.whole and EVENTS in entry.logs
-            }
-            paths = {kind: file.path for kind, file in self._files[month].items()}
-            try:
+        # The newest first: the end of a stay that runs on is then found among later months' few unsettled events.
+        unsettled: dict[str, list[Start | End]] = {}
+        for month in reversed(self.months[self.months.index(due[0]) :]):
+            if month in due:
                 with collection_paused():
-                    summary = Maker(self._folder, month, self._now, known).make(
-                        paths.get(EVENTS), paths.get(USAGE), count
-                    )
-                content = msgpack.encode(summary)
-            except (OSError, OverflowError):
-                # A file that cannot be read is for the report to name. A sum may be too large to store.
-                continue
-            self._entries[month] = self._checked(month, content)
-            is_public = all(prefix.mode & 0o004 for prefix in (summary.events, summary.usage) if prefix)
-            self._may_write = summary_files.write(self._folder.state_dir, month, content, is_public)
-            if not self._may_write or time.monotonic() > deadline:
-                break
+                    self._make(month, unsettled, count)
+                if not self._may_write or time.monotonic() > deadline:
+                    break
+            elif (entry := self.get(month)) and entry.summary.whole and EVENTS in entry.logs:
+                unsettled[entry.logs[EVENTS].path] = entry.summary.whole.events
         return True
+
+    def _make(self, month: str, unsettled: dict[str, list[Start | End]], progress: Progress) -> None:
+        """The summary is not kept in memory, which making the next one needs."""
+        from gpuwho.history.summaries.maker import Maker  # most reports have no need of it
+
+        maker = Maker(self._folder, month, self._now, unsettled)
+        paths = {kind: file.path for kind, file in self._files[month].items()}
+        # A log that cannot be read is for the report to name. A sum may be too large to store.
+        with suppress(OSError, OverflowError):
+            summary = maker.make(paths.get(EVENTS), paths.get(USAGE), progress)
+            is_public = all(prefix.mode & stat.S_IROTH for prefix in (summary.events, summary.usage) if prefix)
+            self._may_write = summary_files.write(self._folder.state_dir, month, msgpack.encode(summary), is_public)
+            del self._entries[month]

@@ -1,12 +1,13 @@
 """Making a month's summary."""
 
 from array import array
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from datetime import date, timedelta
+from functools import partial
 from itertools import chain
 from operator import attrgetter
+from typing import Any
 
 from msgspec import Raw, msgpack
 
@@ -16,7 +17,7 @@ from gpuwho.history.query.periods import midnight
 from gpuwho.history.query.presence import add_part, unobserved_parts, usage_part
 from gpuwho.history.query.stays import Stay, StayReader
 from gpuwho.history.query.totals import Query, Totals
-from gpuwho.history.store.event_files import Joiner, Pair, id_parts
+from gpuwho.history.store.event_files import Joiner, Key, Pair, id_parts
 from gpuwho.history.store.lines import Place, Progress, each_once, quietly
 from gpuwho.history.store.months import MonthFile, month_end, month_start
 from gpuwho.history.store.records import ACCESS_PATHS, End, Gap, Minute, Start
@@ -31,7 +32,7 @@ from gpuwho.history.summaries.records import (
     WholeMonth,
     account_of,
     cards_by_index,
-    fingerprint,
+    fingerprints,
 )
 from gpuwho.history.times import LAST_DAY
 
@@ -74,13 +75,17 @@ def _by_day(batches: _Batches) -> Iterator[tuple[Place, int, list[Minute | Gap]]
         yield *first, lines
 
 
+def _join(known: dict[str, list[Start | End]], joiner: Joiner, file: MonthFile) -> Iterator[list[Pair]]:
+    return iter([joiner.feed(known[file.path])]) if file.path in known else joiner.read([file], quietly)
+
+
 class Maker:
     def __init__(self, folder: Folder, month: str, now: float, known: dict[str, list[Start | End]]) -> None:
         """`known` has, by path, the unsettled events of files that have been summarised already."""
-        self._folder, self._month, self._now, self._known = folder, month, now, dict(known)
+        self._folder, self._month, self._now, self._known = folder, month, now, known
         self._reader = StayReader(folder.state_dir, month_start(month) + 60, now, folder.checkpoint, {**folder.devices})
         self._reader.files = [file for file in self._reader.files if file.month >= month]
-        self._lookahead = Lookahead(self._reader.batches(quietly, self._join))
+        self._lookahead = Lookahead(self._reader.batches(quietly, partial(_join, known)))
         self._settled: dict[str, Stay] = {}
         self._seen: set[object] = set()
         self._month_totals = _new_totals()
@@ -94,7 +99,7 @@ class Maker:
                 usage, lines = stack.enter_context(prefixes.reading(usage_path, Minute | Gap, progress))
             if events_path:
                 events, batches = stack.enter_context(prefixes.reading(events_path, Start | End, progress))
-                pairs, unsettled = self._split([event for _, batch in batches for event in batch])
+                pairs, unsettled = self._split(batch for _, batch in batches)
                 stays, self._known[events_path] = self._reader.closed(pairs), unsettled
             if usage_path:
                 self._settled = {usage_id(stay): stay for stay in stays}
@@ -104,39 +109,45 @@ class Maker:
         whole, cards = self._sum_month(stays, unsettled, days), cards_by_index(self._folder.devices)
         return Summary(VERSION, self._now, cards, events, usage, Raw(msgpack.encode(days)), whole)
 
-    def _join(self, joiner: Joiner, file: MonthFile) -> Iterator[list[Pair]]:
-        known = self._known.get(file.path)
-        return joiner.read([file], quietly) if known is None else iter([joiner.feed(known)])
-
-    def _split(self, events: list[Start | End]) -> tuple[list[Pair], list[Start | End]]:
-        """The settled stays, and the other events in their order."""
+    def _split(self, batches: Iterable[list[Start | End]]) -> tuple[list[Pair], list[Start | End]]:
+        """The settled stays, and the other events in their order. This loop is much of a first report's time."""
         since, until = month_start(self._month), min(month_end(self._month), self._now - _SETTLING_S)
-        keys, checkpoint = list(map(_key, events)), self._folder.checkpoint
-        counts = Counter(chain(keys, map(_key, checkpoint.open if checkpoint else ())))
-        in_progress = set(map(id_parts, checkpoint.minute.uses)) if checkpoint and checkpoint.minute else set()
-        starts, pairs, cards = {}, list[Pair](), set()
-        for key, end in zip(keys, events, strict=True):
-            if isinstance(end, Start):
-                starts[key] = end
-                continue
-            if not (start := starts.pop(key, None)) or counts[key] != 2:
-                continue
-            who, named = start if end.t0 is None else end, (key[0], key[1], start.t)
-            # A card that only the log knows has the index of its first stay, so a reader must meet that one.
-            if (card := (who.uuid, key[0])) not in cards:
-                cards.add(card)
-            elif (
-                since <= key[2] < until
-                and since <= start.t <= (ended := end.end or end.t) <= end.t < until
-                and not (end.step_s or end.swing_s or end.t - ended > 3600)
-                and start.id == end.id
-                and (end.id is None or id_parts(end.id) == named)
-                and who.access in ACCESS_PATHS
-                and named not in in_progress
-            ):
-                pairs.append((start, end))
-                counts[key] = 0
-        return pairs, [event for key, event in zip(keys, events, strict=True) if counts[key]]
+        checkpoint = self._folder.checkpoint
+        in_progress = checkpoint.minute.uses if checkpoint and checkpoint.minute else {}
+        unwritten = set(map(id_parts, in_progress))
+        # These go by places in `events`: each key's first, and for a settled stay's start, its end.
+        events, firsts, ends = list[Start | End](), dict[Key, int](), dict[int, int]()
+        odd, cards = set[int](), set[object]()
+        for batch in batches:
+            events += batch
+            for place, end in enumerate(batch, len(events) - len(batch)):
+                if (first := firsts.setdefault((end.gpu, end.pid, end.pst), place)) == place:
+                    continue
+                start = events[first]
+                if first in ends or first in odd or not (isinstance(start, Start) and isinstance(end, End)):
+                    odd.add(first)
+                    continue
+                who, named = start if end.t0 is None else end, (end.gpu, end.pid, start.t)
+                if (
+                    # A card that server.json lacks takes its index from its first stay, so that one is always read.
+                    (card := (who.uuid, end.gpu)) in cards
+                    and since <= end.pst < until
+                    and since <= start.t <= (ended := end.end or end.t) <= end.t < until
+                    and not (end.step_s or end.swing_s or end.t - ended > 3600)
+                    and start.id == end.id
+                    and (end.id is None or id_parts(end.id) == named)
+                    and who.access in ACCESS_PATHS
+                    and named not in unwritten
+                ):
+                    ends[first] = place
+                else:
+                    odd.add(first)
+                    cards.add(card)
+        odd.update(firsts.get(_key(stay), -1) for stay in (checkpoint.open if checkpoint else ()))
+        for first in odd:
+            ends.pop(first, None)
+        pairs: list[Any] = [(events[first], events[last]) for first, last in ends.items()]
+        return pairs, [events[place] for place in sorted(set(range(len(events))).difference(ends, ends.values()))]
 
     def _sum_day(self, records: list[Minute | Gap], clock: float | None) -> Sums:
         totals, sums = _new_totals(), Sums(_ALL_TIME_MS[1], 0, Raw(), {}, [], [], -1, clock)
@@ -193,9 +204,9 @@ class Maker:
         begins = {(stay.who.gpu, stay.who.pid, stay.begin) for stay in stays}
         if len(begins) < len(stays) or sums.since_ms < 0:
             return None
-        marks = array("I", sorted(map(fingerprint, chain(begins, (_key(stay.who) for stay in stays)))))
+        marks = array("I", sorted(fingerprints(chain(begins, map(_key, map(attrgetter("who"), stays))))))
         closed_count = len(stays) + sum(bool(stay.id) for stay in stays)
-        return WholeMonth(sums, unsettled, marks.tobytes(), closed_count)
+        return WholeMonth(sums, unsettled, memoryview(marks).cast("B"), closed_count)
 
 
 def _note_observed(sums: Sums, span: tuple[float, float, str | None, float | None]) -> None:

@@ -1,5 +1,7 @@
 """What a summary holds."""
 
+from collections.abc import Iterable
+
 from msgspec import Raw, Struct
 
 from gpuwho import __version__
@@ -12,8 +14,9 @@ from gpuwho.history.store.lines import Place
 from gpuwho.history.store.records import End, Gap, Start
 from gpuwho.history.summaries.prefixes import Prefix
 
-# Raise the number when these records, or the way that anything is summed, change between releases.
-VERSION = f"{__version__} 1"
+# Raise the number when these records change between releases, or the way that anything is summed.
+# Python may one day hash a tuple differently, and `fingerprints` depends on that.
+VERSION = f"{__version__} 1 {hash((1, 2, 3))}"
 
 # What is summed together: the owner, the card's id or else its index, and the access path.
 Account = tuple[str, str | int, str]
@@ -28,9 +31,9 @@ def cards_by_index(devices: dict[object, Device]) -> dict[int, str]:
     return {key: device.id for key, device in devices.items() if isinstance(key, int) and device.id}
 
 
-def fingerprint(key: Key) -> int:
-    """Of a card, a pid and a moment. Two that are alike by chance cost only time."""
-    return (key[0] * 0x27D4EB2F + key[1] * 0x85EBCA6B + key[2] * 0x9E3779B1) & 0xFFFFFFFF
+def fingerprints(keys: Iterable[Key]) -> list[int]:
+    """32 bits for each. Two keys that are alike by chance cost only time: a month is then read in full."""
+    return [value & 0xFFFFFFFF for value in map(hash, keys)]
 
 
 class Row(Struct, array_like=True, gc=False):
@@ -75,7 +78,7 @@ class WholeMonth(Struct):
     sums: Sums
     events: list[Start | End]
     """Those of all other stays."""
-    fingerprints: bytes
+    fingerprints: memoryview
     """A sorted array: each settled stay's, with its process's start and with its own begin."""
     closed_count: int
     """How many keys and ids a joiner would remember of them."""

@@ -25,10 +25,9 @@ HOSTILE = (
 )
 
 
-def use(pid, user="alice", gib=10, access="shell", guess=False):
-    return Sighting(
-        pid, 1, NOON, Who(1001, user, "train", user, guess, access=access), None if gib is None else int(gib * GIB)
-    )
+def use(pid, user="alice", gib=10, access="shell", guess=False, pst=NOON):
+    who = Who(1001, user, "train", user, guess, access=access)
+    return Sighting(pid, 1, pst, who, None if gib is None else int(gib * GIB))
 
 
 class Lab(Machine):

@@ -26,6 +26,10 @@ class Job:
         self.true_opened, self.true_first, self.true_last = world.true_time, None, None
         self.is_stepped_unseen = False
 
+    def sighting(self, luck):
+        gib = self.gib and self.gib * luck.uniform(0.9, 1)
+        return use(self.pid, self.shown_as, gib, self.access, self.guess, int(self.opened))
+
 
 class World:
     writes_each_tick = True
@@ -51,9 +55,7 @@ class World:
                 job.true_first, job.true_last = job.true_first or self.true_time, self.true_time
                 job.shown_as = job.user if self.chance(0.2) else job.shown_as
                 job.billed_as = job.shown_as
-            uses = [
-                use(j.pid, j.shown_as, j.gib and j.gib * self.luck.uniform(0.9, 1), j.access, j.guess) for j in here
-            ]
+            uses = [job.sighting(self.luck) for job in here]
             records = self.records[uuid] if self.has_accounting else None
             lost = {"uuid": None, "trouble": "lost"} if uuid == self.lost else {"uuid": uuid, "records": records}
             cards.append(card(*uses, index=index, **lost))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 import time
 from typing import TYPE_CHECKING
@@ -31,6 +32,8 @@ def keep_slowly(state_dir: str) -> None:
     """What the resident collector's child runs."""
     with contextlib.suppress(OSError):
         os.nice(19)
+    # Ctrl-C reaches this process too, and should print no traceback.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     _keep(state_dir, float("inf"))
 
 
@@ -61,3 +64,4 @@ class Summariser:
     def stop(self) -> None:
         if self._child:
             self._child.kill()
+            self._child.wait()

@@ -26,14 +26,6 @@ def in_the_bare_venv(server, bare):
     server.command = bare.gpuwho
 
 
-def test_a_quarters_bill(server, bare, benchmark, figure):
-    busy_server(server.state_dir, QUARTER_S)
-    command = bare.gpuwho, "report", "--bill", "--since", "92d"
-    benchmark.pedantic(measuring.launcher(server, *command), rounds=5)
-    figure("a bill for 92 days of 8 busy GPUs, from files", measuring.median_ms(benchmark) / 1e3, "s", at_most=2)
-    figure("  peak memory", measuring.time_and_peak(server, *command)[1], "MB", at_most=200)
-
-
 def test_push_and_the_board_of_ten_servers(server, bare, mariadb, database_url, visit, figure):
     def push(name):
         return measuring.time_and_peak(

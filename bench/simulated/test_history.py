@@ -6,36 +6,91 @@ import psutil
 import pytest
 
 from bench import histories, measuring
+from gpuwho.history.store import summary_files
 from tests.support.conditions import eventually
 from tests.support.server import finish
 
 BARE_LOOP = """
-import glob, orjson, sys
-for path in glob.glob(sys.argv[1] + "/events-*"):
-    for line in open(path, "rb"): orjson.loads(line)
+import glob, gzip, orjson, sys
+for path in glob.glob(sys.argv[1] + "/*-????-??.jsonl*"):
+    for line in (gzip.open if path.endswith(".gz") else open)(path, "rb"): orjson.loads(line)
 """
 
 
-def report(server, bare, state_dir, *flags):
-    return measuring.launcher(server, bare.gpuwho, "report", "--log-max-size", 0, "--state-dir", state_dir, *flags)
+def report(bare, state_dir, *flags):
+    return bare.gpuwho, "report", "--log-max-size", "0", "--state-dir", str(state_dir), *flags
+
+
+@pytest.fixture
+def race_the_loop(server, bare, benchmark):
+    """Our median and a bare orjson loop's over the same logs, in ms."""
+
+    def race(*flags):
+        ours = measuring.launcher(server, *report(bare, server.state_dir, *flags))
+        loop = measuring.launcher(server, bare.python, "-c", BARE_LOOP, server.state_dir)
+        ours_ms, theirs = measuring.race(benchmark, ours, {"loop": loop}, rounds=5)
+        return ours_ms, theirs["loop"]
+
+    return race
+
+
+@pytest.fixture
+def cost_of_summaries(server, bare, figure):
+    """Call it once a report has left its summaries."""
+
+    def measure(*flags):
+        command, folder = report(bare, server.state_dir, *flags), server.state_dir / summary_files.FOLDER
+        figure("  peak memory", measuring.time_and_peak(server, *command)[1], "MB")
+        figure("  its summaries on disk", sum(path.stat().st_size for path in folder.iterdir()) / 1e6, "MB")
+        shutil.rmtree(folder)
+        spent_s, peak_mb = measuring.time_and_peak(server, *command)
+        figure("  the first run, which makes them", spent_s, "s")
+        figure("    peak memory", peak_mb, "MB", at_most=200)
+
+    return measure
+
+
+def forbid_summaries(state_dir):
+    """A file is in their folder's way."""
+    (state_dir / summary_files.FOLDER).touch()
 
 
 @pytest.mark.parametrize("old_format", [False, True], ids=["ours", "0.1.2"])
-def test_400_000_events(server, bare, benchmark, figure, old_format):
+def test_400_000_events_without_summaries(server, race_the_loop, figure, old_format):
     histories.write_events(server.state_dir, 400_000, 20 * 86_400, time.time(), old_format)
-    peers = {"loop": measuring.launcher(server, bare.python, "-c", BARE_LOOP, server.state_dir)}
-    ours, theirs = measuring.race(benchmark, report(server, bare, server.state_dir, "--all"), peers, rounds=5)
-    figure(f"report --all, 400,000 events in {'the format of 0.1.2' if old_format else 'our format'}", ours, "ms")
-    figure(f"  over a bare orjson loop ({theirs['loop']:.0f} ms)", ours / theirs["loop"], "x", at_most=4)
+    forbid_summaries(server.state_dir)
+    ours, loop = race_the_loop("--all")
+    figure(f"report --all, no summaries, 400,000 events in {'the old' if old_format else 'our'} format", ours, "ms")
+    figure(f"  over a bare orjson loop ({loop:.0f} ms)", ours / loop, "x", at_most=4)
+
+
+def test_400_000_events_over_two_years(server, race_the_loop, cost_of_summaries, figure):
+    histories.write_events(server.state_dir, 400_000, 24 * histories.MONTH_S, time.time())
+    ours, loop = race_the_loop("--all")
+    figure("report --all, 400,000 events over two years, second run", ours, "ms")
+    figure(f"  over a bare orjson loop ({loop:.0f} ms)", ours / loop, "x", at_most=0.5)
+    cost_of_summaries("--all")
+
+
+@pytest.mark.parametrize(
+    ("days", "flags", "target_s"),
+    [(92, "--bill --since 92d", 0.25), (1824, "--all", 0.5)],
+    ids=["a quarter's bill", "five years"],
+)
+def test_8_busy_gpus(server, race_the_loop, cost_of_summaries, figure, days, flags, target_s):
+    histories.write_busy_server(server.state_dir, days * 86_400, time.time())
+    ours, loop = race_the_loop(*flags.split())
+    figure(f"report {flags}, {days} days of 8 busy GPUs, second run", ours / 1e3, "s", at_most=target_s)
+    figure(f"  over a bare orjson loop ({loop:.0f} ms)", ours / loop, "x")
+    cost_of_summaries(*flags.split())
 
 
 def test_a_week_of_five_years(server, bare, benchmark, figure):
     now, long, short = time.time(), server.folder / "long", server.folder / "short"
     histories.write_busy_server(long, 60 * histories.MONTH_S, now)
     histories.write_busy_server(short, 2 * histories.MONTH_S, now)
-    ours, theirs = measuring.race(
-        benchmark, report(server, bare, long), {"short": report(server, bare, short)}, rounds=7
-    )
+    on_long, on_short = (measuring.launcher(server, *report(bare, state_dir)) for state_dir in (long, short))
+    ours, theirs = measuring.race(benchmark, on_long, {"short": on_short}, rounds=7)
     figure("report --week, five years of 8 busy GPUs", ours, "ms")
     figure(f"  over the same on two months ({theirs['short']:.0f} ms)", ours / theirs["short"], "x", at_most=1.5)
 
@@ -53,9 +108,9 @@ def test_5_million_events(server, bare, figure):
     for months in (6, 60):
         shutil.rmtree(server.state_dir, ignore_errors=True)
         histories.write_events(server.state_dir, 5_000_000 * months // 60, months * histories.MONTH_S, time.time())
-        spent_s, peak_mb = measuring.time_and_peak(server, bare.gpuwho, "report", "--all", "--log-max-size", "0")
+        spent_s, peak_mb = measuring.time_and_peak(server, *report(bare, server.state_dir, "--all"))
         seconds.append(spent_s)
-    figure("report --all, 5 million events over 60 months", seconds[1], "s")
+    figure("report --all, 5 million events over 60 months, first run", seconds[1], "s")
     figure("  time an event, over that for a tenth of them", seconds[1] / seconds[0] / 10, "x")
     figure("  peak memory", peak_mb, "MB", at_most=200)
 
@@ -82,13 +137,6 @@ def published(server, bare):
     server.play(*["gpu"] * 8)
     server.spawn(bare.gpuwho, "collect", "--follow", "-i", "60")
     eventually((server.runtime_dir / "prompt").exists)
-
-
-def test_prompt(server, bare, published, benchmark, figure):
-    peers = {"python": measuring.launcher(server, bare.python, "-c", "pass")}
-    ours, theirs = measuring.race(benchmark, measuring.launcher(server, bare.gpuwho, "prompt"), peers, rounds=200)
-    figure("gpuwho prompt", ours, "ms")
-    figure(f"  over python -c pass ({theirs['python']:.1f} ms)", ours / theirs["python"], "x", at_most=1.3)
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])

@@ -13,6 +13,7 @@ import pytest
 from gpuwho.billing.bill import Accounts
 from gpuwho.billing.rates import Prices
 from gpuwho.history.collect.recovery import recover
+from gpuwho.history.query import totals
 from gpuwho.history.query.dimensions import DIMENSIONS
 from gpuwho.history.query.folder import Folder
 from gpuwho.history.query.periods import window
@@ -216,9 +217,10 @@ def test_answers_and_warnings_are_those_of_the_full_computation(play, seed):
         (Prefix, "is_untouched", lambda *_: True),
         (Prefix, "repeat_warnings", lambda *_: None),
         (Attempt, "check", lambda *_: None),
+        (totals, "_unite_all", lambda *_: None),
     ],
 )
-def test_a_check_that_is_taken_out_is_missed(play, monkeypatch, owner, name, mutant):
+def test_a_step_that_is_taken_out_is_missed(play, monkeypatch, owner, name, mutant):
     monkeypatch.setattr(owner, name, mutant)
     with pytest.raises(AssertionError):
         list(map(play, range(1, 24)))

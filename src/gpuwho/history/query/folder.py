@@ -33,6 +33,18 @@ def usage_id(stay: Stay) -> str:
     return stay.id or make_stay_id(stay.who.t, stay.who.gpu, stay.who.pid)
 
 
+def byte_counter(files: Iterable[MonthFile], show_share: Callable[[float], None]) -> Progress:
+    """Turns the bytes that readers report into the share of these files that has been read."""
+    size_bytes, read_bytes = sum(file.size() for file in files), 0
+
+    def count(more_bytes: int) -> None:
+        nonlocal read_bytes
+        read_bytes += more_bytes
+        show_share(min(read_bytes / (size_bytes + 1), 1))
+
+    return count
+
+
 class Lookahead:
     """The stays that usage still to be read may belong to. It reads only as far into the event log as it must."""
 
@@ -104,20 +116,15 @@ class Folder:
         return is_brief and not any(stay_id in line.ids for line in later)
 
     def _months(self, since: float, until: float) -> list[str]:
-        return [month for month in self.usage.months if month_of(since - 59) <= month <= month_of(until - 1e-3)]
+        first, last = month_of(since - 59), month_of(until - 1e-3)
+        return [month for month in self.usage.months if first <= month <= last]
 
     def records(self, since: float, until: float, timeline: Timeline) -> Iterator[Run | list[Stay]]:
         """The runs of minutes, and after its last run each stay, with its presence. Some lie outside the window."""
         reader = StayReader(self.state_dir, since, self._now, self.checkpoint, self.devices)
         months, self._file_count = self._months(since, until), sum(bool(file.month) for file in reader.files)
         files = [*reader.files, *(file for month in months for file in self.usage.files[month])]
-        size_bytes, read_bytes = sum(file.size() for file in files), 0
-
-        def count(more_bytes: int) -> None:
-            nonlocal read_bytes
-            read_bytes += more_bytes
-            self._progress(min(read_bytes / (size_bytes + 1), 1))
-
+        count = byte_counter(files, self._progress)
         lookahead = Lookahead(reader.batches(self._warn, partial(self._join, progress=count)))
         elsewhere: dict[str, dict[str, list[Presence]]] = {}
         for month in [*months, f"{AFTER_THE_LOG}+"]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec import MsgspecError, msgpack
 
-from gpuwho.history.query.folder import Folder
+from gpuwho.history.query.folder import Folder, byte_counter
 from gpuwho.history.query.periods import midnight
 from gpuwho.history.store import summary_files
 from gpuwho.history.store.lines import Progress, collection_paused
@@ -84,13 +84,7 @@ class Cache:
         due = [month for month in self.months if self._may_write and first <= month <= last and self._is_due(month)]
         if not due:
             return False
-        size_bytes, read_bytes = sum(file.size() for month in due for file in self._files[month].values()), 0
-
-        def count(more_bytes: int) -> None:
-            nonlocal read_bytes
-            read_bytes += more_bytes
-            progress(min(read_bytes / (size_bytes + 1), 1))
-
+        count = byte_counter((file for month in due for file in self._files[month].values()), progress)
         # The newest first: the end of a stay that runs on is then found among later months' few unsettled events.
         unsettled: dict[str, list[Start | End]] = {}
         for month in reversed(self.months[self.months.index(due[0]) :]):

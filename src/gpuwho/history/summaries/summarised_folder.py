@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -24,9 +24,9 @@ from gpuwho.history.store.event_files import Joiner, Pair, id_parts
 from gpuwho.history.store.lines import LogReader, Progress, each_once, open_log, quietly, read_log
 from gpuwho.history.store.months import EVENTS, USAGE, MonthFile, month_of
 from gpuwho.history.store.records import End, Event, Gap, Minute, Start
-from gpuwho.history.summaries.attempt import CUT, Attempt
+from gpuwho.history.summaries.attempt import CUT, OUTSIDE, Attempt
 from gpuwho.history.summaries.cache import Cache, Covered
-from gpuwho.history.summaries.records import Account, Day, Row, Sums, account_of
+from gpuwho.history.summaries.records import Day, Row, Sums, account_of
 from gpuwho.history.times import LAST_DAY
 
 Result = TypeVar("Result")
@@ -97,13 +97,16 @@ class SummarisedFolder(Folder):
 
     def _add_up(self, totals: Totals, since: float, until: float, timeline: Timeline) -> None:
         super()._add_up(totals, since, until, timeline)
-        stand_ins, decode = dict[Account, Stay](), msgpack.Decoder(list[Row]).decode
-        for sums in () if self._attempt.contradicted else self._attempt.taken:
-            for row in decode(sums.rows) if (period := self._attempt.period_of(sums)) >= 0 else ():
-                stay = stand_ins.get(row.account) or stand_ins.setdefault(row.account, self._stand_in(*row.account))
-                totals.add_sums(period, stay, row.amount, row.stays, row.tracks)
+        if self._attempt.contradicted:
+            return
+        stand_in, decode = cache(self._stand_in), msgpack.Decoder(list[Row]).decode
+        for sums in self._attempt.taken:
+            if (period := self._attempt.period_of(sums)) != OUTSIDE:
+                for row in decode(sums.rows):
+                    totals.add_sums(period, stand_in(*row.account), row.amount, row.stays, row.tracks)
 
     def _stand_in(self, owner: str, card: str | int, access: str) -> Stay:
+        """A stay that a coarse query puts in the same row as all of this account's."""
         device = self.devices.setdefault(card, Device(card, -1) if isinstance(card, str) else Device(None, card))
         return Stay(None, 0, 0, 0, owner, device, Event(t=0, gpu=device.index, pid=0, pst=0, access=access))
 
@@ -179,6 +182,7 @@ class SummarisedFolder(Folder):
 
         def follow(lines: Iterable[Minute | Gap]) -> Iterator[Run]:
             for run in timeline.follow(each_once(lines, seen), clock):
+                # It may repeat a line that is in the sums.
                 if run.begin <= latest:
                     attempt.contradicted.add(month)
                 yield run
@@ -188,7 +192,8 @@ class SummarisedFolder(Folder):
                 lines: Iterator[Minute | Gap] | None = None
                 for day in days:
                     if attempt.period_of(day.sums) != CUT and self._replay(day.sums, seen, timeline, lookahead):
-                        attempt.taken += [day.sums] * (month not in attempt.wholes)
+                        if month not in attempt.wholes:
+                            attempt.taken.append(day.sums)
                         latest, lines = max(latest, day.sums.latest), None
                     elif month in attempt.wholes:
                         attempt.contradicted.add(month)
@@ -197,7 +202,8 @@ class SummarisedFolder(Folder):
                             reader.seek(day.place)
                             lines = islice(chain.from_iterable(reader.batches()), day.skipped, None)
                         records = list(islice(lines, day.count))
-                        attempt.contradicted.update([month] * (len(records) < day.count))
+                        if len(records) < day.count:
+                            attempt.contradicted.add(month)
                         yield from follow(records)
                     clock = day.sums.clock
         yield from follow(self._later_usage(month, log, self._warn))

@@ -167,7 +167,9 @@ static bool mig_is_on(const struct driver *driver, nvmlDevice_t device, struct c
     unsigned int current, pending;
     int code = ASK(driver->mig_mode, device, &current, &pending);
     card->mig_failure = not_offered(code) ? 0 : code;
-    return succeeded(card, code) && current == NVML_DEVICE_MIG_ENABLE;
+    bool is_on = succeeded(card, code) && current == NVML_DEVICE_MIG_ENABLE;
+    card->mig_off_at = code == NVML_SUCCESS && !is_on ? time(NULL) : 0;
+    return is_on;
 }
 
 /* Linux manages the memory of a GPU that is a NUMA node. The first drivers for these two models lack the call. */
@@ -186,9 +188,10 @@ static int64_t uncorrected_errors(const struct driver *driver, nvmlDevice_t devi
     return code == NVML_SUCCESS && count <= INT64_MAX && count != UINT32_MAX ? (int64_t)count : -1;
 }
 
-static void read_card(struct survey *survey, const struct driver *driver, unsigned int index)
+static void read_card(struct survey *survey, const struct driver *driver, unsigned int index, bool was_read)
 {
     struct card *card = &survey->cards[index];
+    time_t mig_off_at = was_read ? card->mig_off_at : 0;
     *card = (struct card){
         .util_percent = -1,
         .ecc_uncorrected = -1,
@@ -216,10 +219,14 @@ static void read_card(struct survey *survey, const struct driver *driver, unsign
     int code = read_whole_card(survey, driver, device, card);
     card->keeps_pages = !memory_is_explained(survey, card) && is_numa_node(driver, device, card);
 
-    /* Asking for the MIG mode doubles the cost. A process that is in no instance shows that the mode is off. */
+    /* Asking for the MIG mode costs ten times the rest of an idle card. A process that is in no instance shows that
+       the mode is off, and so does an answer of this second: the mode cannot change while we keep the device open. */
     bool is_whole = survey->holder_count > card->first_holder && survey->holders[card->first_holder].on_whole_card;
     bool refused = code || card->memory_failure || card->util_percent < 0;
-    card->mig = (refused || !is_whole) && mig_is_on(driver, device, card);
+    if (!refused && survey->holder_count == card->first_holder && mig_off_at == time(NULL))
+        card->mig_off_at = mig_off_at;
+    else
+        card->mig = (refused || !is_whole) && mig_is_on(driver, device, card);
     if (card->mig) {
         survey->holder_count = card->first_holder;
         code = read_mig_instances(survey, driver, device);
@@ -238,6 +245,7 @@ static bool session_is_over(int code)
 void survey_run(void *job)
 {
     struct survey *survey = job;
+    size_t earlier_count = survey->card_count;
     survey->card_count = survey->holder_count = 0;
     const struct driver *driver;
     if ((survey->failure = driver_enter(&driver, survey->failure_detail)) != NVML_SUCCESS)
@@ -251,7 +259,7 @@ void survey_run(void *job)
         survey->failure = NVML_ERROR_MEMORY;
     bool restart = survey->failure;
     for (unsigned int index = 0; index < count && !survey->failure; index++) {
-        read_card(survey, driver, index);
+        read_card(survey, driver, index, count == earlier_count);
         survey->card_count++;
         restart |= session_is_over(survey->cards[index].failure);
     }

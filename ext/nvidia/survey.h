@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 #include "driver.h"
 
@@ -23,6 +24,7 @@ struct card {
     int mig_failure;    /* why its MIG mode is unknown, or 0 */
     int util_percent;   /* -1: unknown */
     int64_t ecc_uncorrected; /* since the driver was loaded; -1: unknown */
+    time_t mig_off_at;       /* when the driver last said that MIG is off, or 0 */
     bool mig, keeps_pages, reservation_counts_as_used;
     uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes;
     size_t first_holder, holder_count;

@@ -214,6 +214,19 @@ def test_mig_that_is_turned_on_later_is_seen_by_those_already_waiting(server):
     assert all("MIG is on" in waiter.stderr.readline() for waiter in waiters)
 
 
+def test_an_idle_card_is_asked_for_its_mig_mode_once_a_second_unless_it_refuses_a_call(server):
+    server.play("gpu", traced=True)
+    script = f"""
+import gpuwho, time
+began = time.time()
+states = {{gpuwho.snapshot().gpus[0].state for _ in range(200)}}
+open({str(server.scenario)!r}, "w").write("gpu mig=1")
+print(*states, gpuwho.snapshot().gpus[0].state, time.time() - began)"""
+    before, after, spent_s = server.python(script).split()
+    assert (before, after) == ("free", "unknown")
+    assert 1 <= server.calls("mig_mode") <= float(spent_s) + 2
+
+
 def test_a_mig_mode_that_cannot_be_read_is_not_off(server):
     server.play("gpu", "gpu", "fault call=mig_mode gpu=0 code=4", "fault call=mig_mode gpu=1 code=3")
     assert [gpu["state"] for gpu in server.gpus()] == ["unknown", "free"]

@@ -155,9 +155,12 @@ def test_systemd_starts_it_for_the_first_caller_who_does_not_wait(server):
     server.runtime_dir.mkdir()
     path = server.runtime_dir / SOCKET_NAME
     variables = [f"--setenv={name}" for name in server.env]
-    words = program("systemd-socket-activate"), "--seqpacket", "-l", path, *variables, server.command, "agent"
-    agent = server.spawn(*words, stderr=subprocess.PIPE, text=True, env=server.env | {"SYSTEMD_LOG_LEVEL": "err"})
-    eventually(lambda: launch(server).went_alone and select.select([agent.stderr], [], [], 0)[0])
+    held_back = "sh", "-c", 'echo started; read -r _; exec "$0" agent', server.command
+    words = program("systemd-socket-activate"), "--seqpacket", "-l", path, *variables, *held_back
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    agent = server.spawn(*words, **pipes, text=True, env=server.env | {"SYSTEMD_LOG_LEVEL": "err"})
+    eventually(lambda: launch(server).went_alone and select.select([agent.stdout], [], [], 0)[0])
+    print(file=agent.stdin, flush=True)
     ready(agent)
     answered(server)
     agent.terminate()

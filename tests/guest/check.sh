@@ -83,7 +83,7 @@ first_boot() {
     as ana gpuwho job show first | has 'peak memory +4096 MiB'
 
     step 'the agent is started by a caller, is not root, answers everyone, and goes when idle'
-    systemctl restart gpuwho-agent.socket
+    systemctl stop gpuwho-agent.socket && systemctl start gpuwho-agent.socket
     [ "$(agent)" = 0 ]
     soon 'by_agent ana >answer' && has '^  bo .*sleep 3600' <answer || false
     soon 'by_agent bo status >answer' && has '^Running' <answer || false

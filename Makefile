@@ -168,5 +168,5 @@ $(VENV)/.group-%: pyproject.toml | $(VENV)/.created
 # setuptools never removes a deleted module from its staging folder.
 $(VENV)/.installed: $(SOURCES) | $(VENV)/.created
 	rm -rf build/lib.* build/scripts-*
-	$(PIP) install '.[web,db]'
+	$(PIP) install '.[web,db,notify]'
 	touch $@

@@ -49,6 +49,8 @@ static void restore_signals(const sigset_t *blocked)
 static void become_command(struct launch *launch)
 {
     set_tag(launch->tag);
+    if (launch->own_session)
+        setsid();
     if (!(launch->lease_failed = !note_identity(launch->lease))) {
         restore_signals(&launch->blocked);
         execve(launch->path, launch->arguments, launch->environment);

@@ -12,6 +12,7 @@ struct launch {
     sigset_t blocked;
     int lease; /* open for appending */
     uint64_t tag;
+    bool own_session;
 
     /* Why it did not start: an errno, and whether that came from writing the lease. */
     volatile int error;

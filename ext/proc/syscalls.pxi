@@ -27,7 +27,7 @@ cdef extern from "proc/spawn.h" nogil:
         sigset_t blocked
         int lease, error
         uint64_t tag
-        bint lease_failed
+        bint own_session, lease_failed
 
     int spawn_command(launch *)
     int c_send_signal_to_pipe "send_signal_to_pipe"(int number, int pipe_end)
@@ -87,12 +87,13 @@ cdef char **as_array(list texts) except NULL:
     return array
 
 
-def spawn(bytes path not None, list arguments not None, list environment not None, blocked, int lease, uint64_t tag):
+def spawn(bytes path not None, list arguments not None, list environment not None, blocked, int lease, uint64_t tag,
+          bint own_session=False):
     """The command's pid. An OSError has `path` as its file name, unless the lease could not be written."""
     cdef launch start
     cdef int pid
     memset(&start, 0, sizeof(start))
-    start.path, start.lease, start.tag = path, lease, tag
+    start.path, start.lease, start.tag, start.own_session = path, lease, tag, own_session
     sigemptyset(&start.blocked)
     for number in blocked:
         sigaddset(&start.blocked, number)

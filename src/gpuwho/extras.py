@@ -1,4 +1,4 @@
-"""The optional extras (`db`, `web`): the error when one is not installed."""
+"""The optional extras (`db`, `notify`, `web`): the error when one is not installed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

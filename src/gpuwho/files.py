@@ -59,6 +59,13 @@ def write_all(descriptor: int, content: bytes) -> None:
         rest = rest[posix.write(descriptor, rest) :]
 
 
+def append_lines(descriptor: int, lines: bytes) -> None:
+    """To a file that is open for reading and appending, whose last line a full disk may have cut short."""
+    size = posix.fstat(descriptor).st_size
+    is_torn = size > 0 and posix.pread(descriptor, 1, size - 1) != b"\n"
+    write_all(descriptor, b"\n" * is_torn + lines)
+
+
 def replace(
     path: str,
     content: bytes,

@@ -22,7 +22,7 @@ def fingerprint(path: str) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, size_limit: int = SIZE_LIMIT) -> str:
     """The file's text with plain line ends, however an editor saved it."""
     try:
         status = posix.stat(path)
@@ -32,11 +32,11 @@ def read_text(path: str) -> str:
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or is_own_pipe or is_null):
             raise InputError(f"cannot read {path}: it is a FIFO, a socket or a device, not a file")
         with open(path, "rb") as file:
-            content = file.read(SIZE_LIMIT + 1)
+            content = file.read(size_limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > SIZE_LIMIT:
-        raise InputError(f"{path} is larger than the limit of 1 MiB")
+    if len(content) > size_limit:
+        raise InputError(f"{path} is larger than the limit of {size_limit >> 20} MiB")
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
     # Bytes of another encoding are replaced, as they are in the commands and names that the text is compared with.
     text = content.decode(encoding, "replace")

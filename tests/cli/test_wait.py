@@ -2,8 +2,6 @@ import json
 import os
 import signal
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
@@ -107,28 +105,6 @@ def test_a_signal_is_exit_1(server, stop, fault):
     assert (result.returncode, result.stderr) == (1, "gpuwho: interrupted\n")
 
 
-@pytest.fixture
-def receiver():
-    """A loopback server that answers with the status that the path names."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            http.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(int(self.path[1:4]))
-            self.send_header("Location", "/200")
-            self.end_headers()
-            self.wfile.write(b"a reply")
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as http:
-        http.posts, http.url = [], f"http://127.0.0.1:{http.server_port}"
-        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
-        yield http
-        http.shutdown()
-
-
 def test_both_are_notified_and_stdout_stays_clean(server, receiver):
     with_login = receiver.url.replace("//", "//me:s%40fe@")
     assert server.output("wait", "--ntfy", f"{with_login}/200", "--webhook", f"{receiver.url}/204") == f"{FREE}\n"
@@ -174,7 +150,7 @@ def test_a_silent_server_is_given_up_on(monkeypatch):
     monkeypatch.setattr(notify, "DELIVERY_TIMEOUT_S", 0.1)
     monkeypatch.setenv("no_proxy", "*")
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(GpuwhoError, match="no answer within"):
-        notify.Webhook(f"http://127.0.0.1:{silent.getsockname()[1]}/").announce("free", "host", 0)
+        notify.Webhook(f"http://127.0.0.1:{silent.getsockname()[1]}/").announce("free", {})
 
 
 def test_a_bare_topic_means_ntfy_sh():

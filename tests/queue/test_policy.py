@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from gpuwho.devices import Device
 from gpuwho.live.runtime.job import CLASSES, Job
-from gpuwho.queue.policy import DeviceLanes, decide, in_order
+from gpuwho.queue.order import in_order
+from gpuwho.queue.policy import DeviceLanes, decide
 
 NOW, AGING_S = 1e6, 600
 

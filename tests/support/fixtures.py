@@ -4,6 +4,8 @@ import ctypes
 import shutil
 import subprocess
 import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from tests.support.fake_proc import FakeProc
 from tests.support.queueing import Queue, install_for_everyone
 from tests.support.screen import Screen
 from tests.support.server import Server
+from tests.support.submitting import Desk
 
 
 @pytest.fixture
@@ -95,3 +98,30 @@ def cuda_job(server, cuda_program):
         return job
 
     return start
+
+
+@pytest.fixture
+def receiver():
+    """A loopback server that answers with the status that the path names."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            http.posts.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(int(self.path[1:4]))
+            self.send_header("Location", "/200")
+            self.end_headers()
+            self.wfile.write(b"a reply")
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as http:
+        http.posts, http.url = [], f"http://127.0.0.1:{http.server_port}"
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        yield http
+        http.shutdown()
+
+
+@pytest.fixture
+def desk(server):
+    return Desk(server)

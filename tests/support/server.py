@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -43,6 +44,7 @@ class Server:
             "GPUWHO_STATE_DIR": str(self.state_dir),
             "GPUWHO_PROC_ROOT": "",
             "XDG_RUNTIME_DIR": str(folder),
+            "XDG_STATE_HOME": str(folder / "home"),
             "NO_COLOR": "",
             "TERM": "xterm",
             "TZ": "UTC",
@@ -145,7 +147,27 @@ class Server:
         assert result.returncode == 0, result.stderr
         return result.stdout
 
+    def detached(self):
+        """The living processes that `submit` started for this server, and their commands."""
+        if not any(self.state_dir.glob("spool/submitted.*")):
+            return []
+        own, found = {child.pid for child in self._children} | {os.getpid()}, []
+        marker = f"GPUWHO_RUNTIME_DIR={self.runtime_dir}\0".encode()
+        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+            with contextlib.suppress(OSError):
+                found += [pid] * (pid not in own and marker in Path(f"/proc/{pid}/environ").read_bytes())
+        return found
+
+    def kill_detached(self):
+        """All at one instant, as a power cut would."""
+        while pids := self.detached():
+            for number in (signal.SIGSTOP, signal.SIGKILL):
+                for pid in pids:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, number)
+
     def close(self):
+        self.kill_detached()
         for child in self._children:
             child.kill()
             child.wait()

@@ -8,7 +8,7 @@ from gpuwho.cli.commands import load
 from gpuwho.cli.options import GlobalOptions
 
 # The driver takes as long to start as Python does, so these commands start it in the background first.
-_STARTS_DRIVER_EARLY = (["wait"], ["run"], ["status"], ["job", "start"], ["job", "stop"])
+_STARTS_DRIVER_EARLY = (["wait"], ["run"], ["submit"], ["status"], ["job", "start"], ["job", "stop"])
 
 
 def _is_index(text: str) -> bool:

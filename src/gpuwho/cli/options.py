@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from gpuwho.live.ignore_rules import IgnoreRules
     from gpuwho.live.snapshot import Snapshotter
+    from gpuwho.queue.results.lookup import Lookup
 
 
 class Flag:
@@ -73,6 +74,13 @@ class GlobalOptions:
         from gpuwho.settings import load_settings
 
         return Snapshotter(self.rules(None if quiet else warn), load_settings(), self.given_state_dir)
+
+    def lookup(self, within_s: float | None = None) -> "Lookup":
+        from gpuwho.queue.results.lookup import Lookup
+        from gpuwho.settings import salvage_settings
+
+        keep_s = salvage_settings()[0].queue_keep_s
+        return Lookup(self.state_dir, min(within_s or keep_s, keep_s))
 
     def lenient_snapshotter(self) -> "Snapshotter":
         """For the commands that must work despite a mistake in the settings or the rules."""

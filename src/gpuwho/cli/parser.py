@@ -143,10 +143,10 @@ def parse_arguments(arguments: list[str]) -> GlobalOptions:
     if command == "snapshot" and any(word.startswith(("-h", "--help")) for word in rest):
         parser.add_commands("commands", {name: (GlobalOptions, summary(name), {}) for name in COMMANDS})
 
-    # `demo` and `run` end in another command line, which is not parsed here, whatever it looks like.
+    # `demo`, `run` and `submit` end in another command line, which is not parsed here, whatever it looks like.
     if command == "demo" and rest not in (["--help"], ["-h"], ["help"]):
         rest, words = [], rest
-    elif command == "run" and rest != ["help"]:
+    elif command in ("run", "submit") and rest != ["help"]:
         if (position := _first_word(command, rest)) is not None:
             rest, words = rest[:position], rest[position:]
         elif "--" in rest:

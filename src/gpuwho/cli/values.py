@@ -35,10 +35,52 @@ def _path(text: str) -> str:
     return text
 
 
+def _time_limit(text: str) -> float:
+    """With a unit, or in Slurm's forms: M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    days, dash, clock = text.strip().rpartition("-")
+    parts = clock.split(":")
+    if is_digits(clock.replace(".", "", 1)) and not dash:
+        raise InputError(f"{text!r} could be seconds, or minutes as in Slurm: write {clock}s, {clock}m or {clock}h")
+    if not dash and len(parts) == 1:
+        return parse_seconds(text)
+    if len(parts) > 3 or not all(map(is_digits, [days] * bool(dash) + parts)):
+        raise InputError(f"{text!r} is not a length of time: write it like 90m, 2h, 2:00:00 or 1-12:00:00")
+    scales = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)
+    return int(days or 0) * 86400 + sum(int(part) * scale for part, scale in zip(parts, scales, strict=False))
+
+
+def _signal(text: str) -> tuple[int, float]:
+    from signal import Signals
+
+    name, at, before = text.strip().upper().removeprefix("B:").partition("@")
+    try:
+        number = Signals(int(name)) if is_digits(name) else Signals[f"SIG{name.removeprefix('SIG')}"]
+    except (KeyError, ValueError):
+        raise InputError(f"{name!r} is no signal: write it like USR1, or USR1@5m") from None
+    return int(number), parse_seconds(before) if at else 60.0
+
+
+def _list(text: str) -> list[str]:
+    return [word.strip() for word in text.removesuffix(",").split(",")]
+
+
+def _occasions(text: str) -> list[str]:
+    # Slurm's word for the first, and the longer one for the last.
+    words = [{"begin": "start", "failure": "fail"}.get(word, word) for word in _list(text.lower())]
+    if not {*words} <= {"start", "end", "fail"}:
+        raise InputError(f"{text!r} is not start, end or fail, or a list of them")
+    return words
+
+
 # Each type's parser, and its placeholder in the help.
 TYPES: dict[str, tuple[Callable[[str], object], str]] = {
     "size": (parse_size, "SIZE"),
     "seconds": (parse_seconds, "S"),
+    "time": (_time_limit, "TIME"),
+    "signal": (_signal, "SIG[@S]"),
+    "occasions": (_occasions, "WHEN"),
+    "jobs": (_list, "ID"),
+    "retries": (partial(_count, most=100), "N"),
     "interval": (_interval, "S"),
     "milliseconds": (_milliseconds, "N"),
     "rate": (parse_rate, "R"),

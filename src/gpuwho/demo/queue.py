@@ -53,9 +53,9 @@ def write_job_log(state_dir: str, now: float) -> None:
         common = {"t": moment, "id": f"{rng.getrandbits(32):08x}", "label": label}
         lines.append(common | {"ev": "hold", "gpus": [gpu], "begin": moment - run_s, "wait_s": rng.expovariate(0.005)})
         job = common | {"ev": "job", "class": "normal", "cmd": f"python {label}.py", "run_s": run_s, "turns": turns}
-        job |= {"reported": 0, "gaps_ms": gaps.to_text()}
+        job |= {"reported": 0, "gaps_ms": gaps.to_text(), "exit": 0}
         if rng.random() < 0.008:
-            job |= {"run_s": 7200.0, "budget_s": 3600.0, "stopped": "it ran for twice its budget of 60m"}
+            job |= {"run_s": 7200.0, "exit": 124, "budget_s": 3600.0, "stopped": "it ran for twice its budget of 60m"}
         elif rng.random() < 0.008:
             job |= {"class": "bench", "shared_with": rng.randrange(2), "load": rng.uniform(70, 99)}
         lines.append(job)

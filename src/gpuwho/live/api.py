@@ -11,7 +11,7 @@ from gpuwho.settings import load_settings
 from gpuwho.units import parse_gpus, parse_size
 
 
-def _size(name: str, size: int | str | None) -> int | None:
+def size_in_bytes(name: str, size: int | str | None) -> int | None:
     """Bytes, from an API argument that is bytes already or text such as `4G`."""
     if isinstance(size, str):
         return parse_size(size)
@@ -20,7 +20,7 @@ def _size(name: str, size: int | str | None) -> int | None:
     return size
 
 
-def _check_seconds(name: str, seconds: object) -> None:
+def check_seconds(name: str, seconds: object) -> None:
     if not (isinstance(seconds, (int, float)) and (0 < seconds < 1e18 or seconds == float("inf"))):
         raise InputError(f"{name} must be a positive number of seconds, not {seconds!r}")
 
@@ -47,7 +47,7 @@ def _snapshotter(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bo
     extra = list(ignore) if isinstance(ignore, (tuple, Iterable)) and not isinstance(ignore, str) else [ignore]
     if extra and not all(isinstance(rule, str) for rule in extra):
         raise InputError(f"ignore must be a rule or several, as text, not {ignore!r}")
-    return Snapshotter(load_rules(extra, None, _size("min_mem", min_mem), no_ignore, warn), load_settings())
+    return Snapshotter(load_rules(extra, None, size_in_bytes("min_mem", min_mem), no_ignore, warn), load_settings())
 
 
 def snapshot(
@@ -65,7 +65,7 @@ def snapshot(
     `timeout` is the driver's deadline, in seconds. Raises DriverError or InputError.
     """
     if timeout is not None:
-        _check_seconds("timeout", timeout)
+        check_seconds("timeout", timeout)
     names = gpu_names(gpus)
     return _snapshotter(ignore, min_mem, no_ignore).snapshot(names, timeout)
 
@@ -90,7 +90,7 @@ def wait(
     from gpuwho.live.wait import Wish, wait_until_free
 
     if timeout:
-        _check_seconds("timeout", timeout)
-    _check_seconds("interval", interval)
-    wish = Wish(gpu_names(gpus), any, _size("mem_free", mem_free))
+        check_seconds("timeout", timeout)
+    check_seconds("interval", interval)
+    wish = Wish(gpu_names(gpus), any, size_in_bytes("mem_free", mem_free))
     return wait_until_free(_snapshotter(ignore, min_mem, no_ignore), wish, interval, timeout)

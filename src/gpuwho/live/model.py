@@ -68,7 +68,7 @@ class Lease(_Value):
     __slots__ = _json_keys = ("id", "uid", "user", "label", "since")
 
     def __init__(self, job: "Job", user: str) -> None:
-        self.id: str = job.id
+        self.id: str = job.public_id
         self.uid: int = job.uid
         self.user: str = user
         self.label: str = job.label

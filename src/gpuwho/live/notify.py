@@ -1,4 +1,4 @@
-"""Telling ntfy or a webhook that a GPU is free."""
+"""Sending a message to ntfy, to a webhook, or through Apprise."""
 
 from base64 import b64encode
 from http.client import HTTPException
@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from gpuwho.background import call_within
 from gpuwho.errors import GpuwhoError, InputError
+from gpuwho.extras import extra
 from gpuwho.jsonline import encode
 
 DELIVERY_TIMEOUT_S = 15.0
@@ -67,7 +68,7 @@ class Ntfy(Destination):
             raise InputError(f"--ntfy needs a URL, or a topic of letters, digits, - and _, not {topic!r}")
         super().__init__("ntfy", topic if "://" in topic else f"https://ntfy.sh/{topic}")
 
-    def announce(self, message: str, host: str, gpu_index: int) -> None:
+    def announce(self, message: str, event: dict[str, object]) -> None:
         self.post(message.encode(), {"Title": "gpuwho", "Content-Type": "text/plain; charset=utf-8"})
 
 
@@ -75,8 +76,34 @@ class Webhook(Destination):
     def __init__(self, url: str) -> None:
         super().__init__("webhook", url)
 
-    def announce(self, message: str, host: str, gpu_index: int) -> None:
-        event = {"event": "gpu_free", "host": host, "gpu": gpu_index, "message": message}
+    def announce(self, message: str, event: dict[str, object]) -> None:
         # Slack refuses a body without `text`, and Discord one without `content`.
-        event |= {"text": message, "content": message}
-        self.post(encode(event).encode(), {"Content-Type": "application/json"})
+        body = event | {"message": message, "text": message, "content": message}
+        self.post(encode(body).encode(), {"Content-Type": "application/json"})
+
+
+class Apprise:
+    """Mail, Slack and the other services of the Apprise library."""
+
+    def __init__(self, url: str) -> None:
+        with extra("notify"):
+            import apprise
+        # The rest of the URL is the secret.
+        self._label, self._services = f"{url.partition('://')[0] if '://' in url else '…':.20}://", apprise.Apprise()
+        if not self._services.add(url):
+            raise InputError(
+                f"--notify needs one of Apprise's URLs, such as mailto://…, and this {self._label} is none"
+            )
+
+    def announce(self, message: str, event: dict[str, object]) -> None:
+        try:
+            is_sent = bool(call_within(DELIVERY_TIMEOUT_S, lambda: self._services.notify(message, "gpuwho")))
+        except TimeoutError:
+            is_sent = False
+        if not is_sent:
+            raise GpuwhoError(f"Apprise could not deliver to {self._label}; `apprise -vv -b test URL` says why")
+
+
+def destination(kind: str, address: str) -> Ntfy | Webhook | Apprise:
+    """`kind` is the flag that gave the address."""
+    return Ntfy(address) if kind == "ntfy" else Webhook(address) if kind == "webhook" else Apprise(address)

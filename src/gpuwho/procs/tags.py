@@ -9,6 +9,8 @@ import posix
 from gpuwho._native import read_lineage
 from gpuwho.procs.owners.sources import read_head
 
+# Borne by the processes that carry out a submission, which are no part of the job that submitted it.
+DETACHED = 1 << 40
 # A busy machine always has a new process to look at.
 _LISTINGS = 8
 

@@ -16,7 +16,7 @@ from gpuwho.queue.state import QueueReader, QueueState
 
 class JobGone(GpuwhoError):
     def __init__(self, job: Job) -> None:
-        super().__init__(f"job {job.id} is no longer in the queue: its files have been removed")
+        super().__init__(f"job {job.public_id} is no longer in the queue: its files have been removed")
 
 
 def _still_fits(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: QueueState) -> bool:
@@ -28,7 +28,8 @@ def _still_fits(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: Queu
     if job.id not in state.leased:
         raise JobGone(job)
     state.leave_out(job.id)
-    allocation = Allocation([card for card in state.cards if card.id in gpus], state.holders, [*state.waiters, job])
+    cards = [card for card in state.cards if card.id in gpus]
+    allocation = Allocation(cards, state.holders, [*state.waiters, job], state.terms)
     return bool(allocation.judge(job, bool(state.pause)).gpus)
 
 

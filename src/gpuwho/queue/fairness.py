@@ -5,7 +5,7 @@ import posix
 from gpuwho import files, kvlines
 from gpuwho.live.runtime.leases import FILE_LIMIT
 from gpuwho.live.runtime.shared_folders import QUEUE, names_in
-from gpuwho.queue.policy import Served
+from gpuwho.queue.order import Served
 
 SERVED_PREFIX = "served-"
 _LABELS_REMEMBERED = 40

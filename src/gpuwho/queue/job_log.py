@@ -36,6 +36,7 @@ def result_line(job: Job) -> dict[str, object]:
     """For a job that is done."""
     line: dict[str, object] = {"ev": "job" if job.gpus else "unstarted", "t": job.ended, "id": job.id}
     line |= {"label": job.label, "class": job.job_class, "cmd": job.cmd, "budget_s": job.budget_s or None}
+    line |= {"task": job.task or None, "pids": job.pids or None}
     return line | (job.result.to_fields() if job.result else {})
 
 
@@ -62,9 +63,7 @@ def append(state_dir: str, lines: list[dict[str, object]]) -> None:
     """Raises OSError."""
     descriptor = _open_own(f"{state_dir}/{SPOOL}/{_PREFIX}{month_of(time.time())}.{posix.geteuid()}")
     try:
-        size = posix.fstat(descriptor).st_size
-        torn = size and posix.pread(descriptor, 1, size - 1) != b"\n"
-        files.write_all(descriptor, b"\n" * bool(torn) + b"".join([kvlines.encode({"v": 1} | line) for line in lines]))
+        files.append_lines(descriptor, b"".join([kvlines.encode({"v": 1} | line) for line in lines]))
     finally:
         posix.close(descriptor)
 

@@ -28,4 +28,5 @@ def mark_kept(shown: list[Gpu], every_gpu: list[Gpu], snapshotter: Snapshotter, 
         for gpu in [gpu for gpu in shown if gpu.state == "free" and gpu.device.key in verdict.gpus + verdict.kept]:
             job, user = verdict.job, user_names({verdict.job.uid}, deadline)[verdict.job.uid]
             purpose = "is about to start" if verdict.gpus else f"needs {job.count} GPUs" if job.count > 1 else "is next"
-            gpu.state, gpu.kept_for, gpu.reason = "busy", job.id, f"kept for job {job.id} of {user}, which {purpose}"
+            gpu.state, gpu.kept_for = "busy", job.public_id
+            gpu.reason = f"kept for job {job.public_id} of {user}, which {purpose}"

@@ -22,7 +22,8 @@ def fingerprint(state: QueueState) -> object:
     # Ignored processes too, which another waiter's rules may count.
     pids = [[process.pid for process in gpu.procs + gpu.ignored] for gpu in state.gpus if gpu.device.key in open_ids]
     cards = [(card.id, card.lanes, card.trouble, card.withheld, card.outsider) for card in state.cards]
-    return cards, pids, sorted([(job.id, job.state) for job in state.holders]), sorted(state.leased)
+    holders = sorted([(job.id, job.state) for job in state.holders])
+    return cards, pids, holders, sorted(state.leased), state.terms.max_gpus
 
 
 class Offers:

@@ -31,6 +31,9 @@ class OpenRecord:
     def remove(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._path)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._descriptor = -1
 
 
 def _read(path: str) -> tuple[Job, float] | None:
@@ -43,10 +46,18 @@ def _read(path: str) -> tuple[Job, float] | None:
     return None
 
 
+def _paths(state_dir: str) -> list[str]:
+    return [f"{state_dir}/{SPOOL}/{name}" for name in names_in(f"{state_dir}/{SPOOL}") if name.startswith(_PREFIX)]
+
+
+def read_all(state_dir: str) -> list[tuple[Job, float]]:
+    return list(filter(None, map(_read, _paths(state_dir))))
+
+
 def lost_jobs(state_dir: str, runtime_dir: str) -> list[tuple[Job, Hold | None]]:
     """The jobs that were granted lanes and vanished, oldest first, each with the hold that the job log lacks."""
-    lost, folder = [], f"{state_dir}/{SPOOL}"
-    for path in [f"{folder}/{name}" for name in names_in(folder) if name.startswith(_PREFIX)]:
+    lost = []
+    for path in _paths(state_dir):
         job, seen = _read(path) or (None, 0.0)
         if not job or not job.gpus or leases.is_running(job.wrapper, job.uid) is not False:
             continue

@@ -1,7 +1,7 @@
-"""Who goes next, and why the others wait. Pure functions: no clock, no files."""
+"""Which waiters get which cards, and why the others wait. Pure functions: no clock, no files."""
 
 from gpuwho.devices import Device
-from gpuwho.live.runtime.job import CLASSES, Job
+from gpuwho.live.runtime.job import NEVER, Job
 from gpuwho.units import format_size
 
 TYPE_CHECKING = False
@@ -9,13 +9,22 @@ if TYPE_CHECKING:
     from typing import Literal
 
     Cause = Literal[
-        "starting", "lanes", "order", "gathering", "memory", "outsider", "withheld", "unknown", "paused", "passed_over"
+        "starting",
+        "lanes",
+        "order",
+        "gathering",
+        "memory",
+        "outsider",
+        "withheld",
+        "unknown",
+        "paused",
+        "passed_over",
+        "quota",
+        "after",
+        "at_once",
+        "stranded",
+        "trouble",
     ]
-
-# When each user (label None) and each of their labels was last granted a lane.
-Served = dict[tuple[int, str | None], float]
-# A label that was never served counts as served a day ago. Otherwise a stream of new labels could starve an old one.
-_LONGEST_MEMORY_S = 86400.0
 
 
 class DeviceLanes:
@@ -32,6 +41,7 @@ class DeviceLanes:
         """A process on it that belongs to none of its jobs."""
         self.used_by: dict[str, int] = {}
         """Bytes, by job id."""
+        self.pids_of: dict[str, list[int]] = {}
         self.strays: dict[str, int] = {}
         """By job id: the pid of a process that is on this card although its job was granted others."""
 
@@ -41,6 +51,19 @@ class DeviceLanes:
         return large_enough and (not wanted or self.id in wanted)
 
 
+class Terms:
+    """The time, and the settings that verdicts depend on. `max_gpus` is for each user; 0 is no limit."""
+
+    def __init__(self, now: float = 0.0, grace_s: float = 0.0, max_gpus: int = 0) -> None:
+        self.now, self.grace_s, self.max_gpus = now, grace_s, max_gpus
+
+    def latest_end(self, job: Job) -> float:
+        """Of a holder, or of a waiter that starts now. A job that has outlasted its limit promises nothing."""
+        since = job.since if job.state in ("held", "claimed") else self.now
+        end = since + job.limit_s - job.held_s + self.grace_s
+        return end if end >= self.now else NEVER
+
+
 class Verdict:
     gpus: tuple[str, ...] = ()
     """The ids granted to the job. If there are none, it waits."""
@@ -48,6 +71,8 @@ class Verdict:
     """The cards that no later job may have, until this one has started."""
     kept: tuple[str, ...] = ()
     """Those of them that have a free lane."""
+    starts_by = NEVER
+    """When the limits of their holders will have freed the reserved cards."""
 
     def __init__(self, job: Job, cause: "Cause", why: str) -> None:
         self.job, self.cause, self.why = job, cause, why
@@ -57,44 +82,6 @@ def passed_over(job: Job) -> Verdict:
     return Verdict(job, "passed_over", "passed over: it did not take the lane that it was offered")
 
 
-def waiting_since(job: Job) -> float:
-    return job.since if job.state == "lent" else job.arrived
-
-
-def _one_from_each(lines: list[list[Job]]) -> list[Job]:
-    """Every line's first job, then every line's second, and so on."""
-    ordered: list[Job] = []
-    depth = 0
-    while lines := [line for line in lines if len(line) > depth]:
-        ordered += [line[depth] for line in lines]
-        depth += 1
-    return ordered
-
-
-def in_order(waiters: list[Job], served: Served, now: float, aging_s: float) -> list[Job]:
-    """The order in which they would start, given that each grant makes its user and label the latest served."""
-    levels: list[dict[int, dict[str, list[Job]]]] = [{} for _ in CLASSES]
-    for job in sorted(waiters, key=lambda job: (waiting_since(job), job.id)):
-        # Waiting raises a job one class at a time, up to the highest.
-        level = max(CLASSES.index(job.job_class) - int(max(now - waiting_since(job), 0) // aging_s), 0)
-        levels[level].setdefault(job.uid, {}).setdefault(job.label, []).append(job)
-
-    served = dict(served)
-
-    def rank(head: Job, label: str | None) -> tuple[float, float, str]:
-        since = waiting_since(head)
-        return max(served.get((head.uid, label), 0.0), since - _LONGEST_MEMORY_S), since, head.id
-
-    ordered: list[Job] = []
-    for users in levels:
-        by_label = [sorted(labels.values(), key=lambda jobs: rank(jobs[0], jobs[0].label)) for labels in users.values()]
-        by_user = sorted(map(_one_from_each, by_label), key=lambda jobs: rank(jobs[0], None))
-        for job in _one_from_each(by_user):
-            ordered.append(job)
-            served[job.uid, None] = served[job.uid, job.label] = now + len(ordered)
-    return ordered
-
-
 class _Room:
     """The lanes and memory that a card has left while the verdicts are made."""
 
@@ -102,7 +89,7 @@ class _Room:
         self.card = card
         self.holders = [job for job in holders if card.id in job.gpus]
         self.lenders = [job for job in lenders if card.id in job.gpus]
-        self.reserved = False
+        self.reserved, self.reserved_until = False, NEVER
         self.newly_granted = 0
 
     def _promised_bytes(self, job: Job) -> int:
@@ -126,6 +113,18 @@ class _Room:
     def has_lane(self) -> bool:
         return len(self.holders) < (self.card.lanes or bool(self.lenders))
 
+    def is_open_until(self, end: float) -> bool:
+        """A job that will be over before the reserving one is due delays nobody."""
+        return not self.reserved or end <= self.reserved_until < NEVER
+
+    def latest_opening(self, job: Job, terms: Terms) -> float:
+        """For a job that cannot have this card now."""
+        ends = sorted(map(terms.latest_end, self.holders))
+        if self.lenders or not ends:
+            return NEVER
+        # Its memory is sure to be free only when all have gone.
+        return ends[-1] if job.vram else ends[max(len(ends) - self.card.lanes, 0)]
+
     def fits(self, job: Job) -> bool:
         spare_bytes = self.spare_bytes(job)
         if spare_bytes is None:
@@ -144,6 +143,10 @@ def _obstacle(card: DeviceLanes) -> "tuple[Cause, str]":
     if card.outsider:
         return "outsider", f"{gpu} is held from outside the queue by {card.outsider}"
     return "unknown", f"{gpu} is unknown: {card.trouble}"
+
+
+def _quota(max_gpus: int) -> str:
+    return f"a user may hold {max_gpus} GPU{'s' * (max_gpus > 1)} at once (queue.max_gpus_per_user)"
 
 
 def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_Room]) -> "tuple[Cause, str]":
@@ -173,15 +176,23 @@ def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_
 class Allocation:
     """Hands out the cards to the waiters, who are judged one by one in their order."""
 
-    def __init__(self, cards: list[DeviceLanes], holders: list[Job], waiters: list[Job]) -> None:
+    def __init__(
+        self, cards: list[DeviceLanes], holders: list[Job], waiters: list[Job], terms: Terms | None = None
+    ) -> None:
         lenders = [job for job in waiters if job.state == "lent"]
         self._rooms = [_Room(card, holders, lenders) for card in cards]
+        self._terms, self._gpus_held = terms or Terms(), dict[int, int]()
+        for job in holders + lenders:
+            self._count_gpus(job)
         # Most jobs in a long queue are alike. If one gets and reserves nothing, the next like it has the same verdict.
         self._refusals: dict[tuple[object, ...], Verdict] = {}
 
+    def _count_gpus(self, job: Job) -> None:
+        self._gpus_held[job.uid] = self._gpus_held.get(job.uid, 0) + job.count
+
     def free_lanes(self) -> list[DeviceLanes]:
         """The cards that a later job might still get."""
-        return [room.card for room in self._rooms if room.has_lane() and (room.lenders or not room.reserved)]
+        return [room.card for room in self._rooms if room.has_lane() and (room.lenders or room.is_open_until(0))]
 
     def spare_bytes(self) -> list[int | None]:
         return [room.spare_bytes(Job("", 0)) for room in self._rooms if room.has_lane()]
@@ -191,15 +202,18 @@ class Allocation:
         returning = job.state == "lent"
         if paused and not returning:
             return Verdict(job, "paused", "the queue is paused")
-        kind = (job.count, job.among, job.vram, returning and job.id)
+        terms = self._terms
+        if terms.max_gpus and not returning and self._gpus_held.get(job.uid, 0) + job.count > terms.max_gpus:
+            return Verdict(job, "quota", f"{_quota(terms.max_gpus)}, and its user has too many already")
+        kind = (job.count, job.among, job.vram, job.limit_s, returning and job.id)
         if refusal := self._refusals.get(kind):
             return Verdict(job, refusal.cause, refusal.why)
         suitable = [room for room in self._rooms if room.card.could_ever_suit(job)]
         usable = [room for room in suitable if room.admits(job)]
         ready = [room for room in usable if room.has_lane() and room.fits(job)]
-        free = [room for room in ready if returning or not room.reserved]
+        free = [room for room in ready if returning or room.is_open_until(terms.latest_end(job))]
         if len(free) >= job.count:
-            chosen = sorted(free, key=lambda room: (len(room.holders), bool(room.lenders)))[: job.count]
+            chosen = sorted(free, key=lambda room: (room.reserved, len(room.holders), bool(room.lenders)))[: job.count]
             verdict = Verdict(job, "starting", "about to start")
             verdict.gpus = tuple([room.card.id for room in free if room in chosen])
             return verdict
@@ -207,7 +221,11 @@ class Allocation:
         verdict = Verdict(job, *_why_not(job, suitable, usable, ready))
         # Reserve the cards nearest to suiting the job, or smaller jobs would take each lane as it came free.
         candidates = [room for room in usable if not room.reserved] if len(usable) >= job.count else []
-        if nearest := sorted(candidates, key=lambda room: (room not in ready, len(room.holders)))[: job.count]:
+        opens = {room: terms.now if room in ready else room.latest_opening(job, terms) for room in candidates}
+        if nearest := sorted(candidates, key=lambda room: (room not in ready, len(room.holders), opens[room]))[
+            : job.count
+        ]:
+            verdict.starts_by = max([opens[room] for room in nearest]) if len(nearest) == job.count else NEVER
             verdict.reserved = tuple([room.card.id for room in nearest])
             verdict.kept = tuple([room.card.id for room in nearest if room.has_lane()])
         else:
@@ -217,8 +235,11 @@ class Allocation:
     def accept(self, verdict: Verdict) -> Verdict:
         if verdict.gpus or verdict.reserved:
             self._refusals.clear()
+            if verdict.gpus and verdict.job.state != "lent":
+                self._count_gpus(verdict.job)
             for room in self._rooms:
-                room.reserved |= room.card.id in verdict.reserved
+                if room.card.id in verdict.reserved:
+                    room.reserved, room.reserved_until = True, verdict.starts_by
                 if room.card.id in verdict.gpus:
                     room.holders.append(verdict.job)
                     room.lenders = [job for job in room.lenders if job.id != verdict.job.id]
@@ -232,17 +253,20 @@ def decide(
     cards: list[DeviceLanes],
     unresponsive: set[str] | frozenset[str] = frozenset(),
     paused: bool = False,
+    terms: Terms | None = None,
 ) -> list[Verdict]:
     """A verdict for each waiter, in the order given. Jobs that have lent their lanes are among the waiters."""
-    allocation = Allocation(cards, holders, ordered)
+    allocation = Allocation(cards, holders, ordered, terms)
     return [
         passed_over(job) if job.id in unresponsive and not paused else allocation.accept(allocation.judge(job, paused))
         for job in ordered
     ]
 
 
-def impossibility(job: Job, cards: list[DeviceLanes]) -> str | None:
+def impossibility(job: Job, cards: list[DeviceLanes], max_gpus: int = 0) -> str | None:
     """Why the job can never be granted, if so."""
+    if 0 < max_gpus < job.count:
+        return f"it needs {job.count} GPUs, and {_quota(max_gpus)}"
     wanted = [card for card in cards if not job.among or card.id in job.among]
     allowed = [card for card in wanted if card.lanes]
     if len(allowed) < job.count:

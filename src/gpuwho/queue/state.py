@@ -11,7 +11,8 @@ from gpuwho.live.runtime.shared_folders import QUEUE, names_in, refuse_flood
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue import fairness, pause, wakeup
-from gpuwho.queue.policy import Allocation, DeviceLanes, Served, Verdict, decide, in_order
+from gpuwho.queue.order import Served, in_order, with_further_tasks
+from gpuwho.queue.policy import Allocation, DeviceLanes, Terms, Verdict, decide
 from gpuwho.settings import salvage_settings
 
 TYPE_CHECKING = False
@@ -40,6 +41,8 @@ class QueueState:
         """The lenders; after `read_waiters`, the others too."""
         self.unresponsive: set[str] = set()
         self.served: Served = {}
+        self.recent_use: dict[int, float] = {}
+        self.terms = Terms()
         self.pause: tuple[int, float] | None = None
 
     def leave_out(self, job_id: str) -> None:
@@ -48,13 +51,14 @@ class QueueState:
         self.unresponsive.discard(job_id)
 
     def allocation(self) -> Allocation:
-        return Allocation(self.cards, self.holders, self.waiters)
+        return Allocation(self.cards, self.holders, self.waiters, self.terms)
 
     def in_order(self, aging_s: float) -> list[Job]:
-        return in_order(self.waiters, self.served, time.time(), aging_s)
+        waiters = with_further_tasks(self.waiters, sum([card.lanes for card in self.cards]))
+        return in_order(waiters, self.served, time.time(), aging_s, self.recent_use)
 
     def verdicts(self, aging_s: float) -> list[Verdict]:
-        return decide(self.in_order(aging_s), self.holders, self.cards, self.unresponsive, bool(self.pause))
+        return decide(self.in_order(aging_s), self.holders, self.cards, self.unresponsive, bool(self.pause), self.terms)
 
 
 class QueueReader:
@@ -133,6 +137,10 @@ class QueueReader:
         return job if job and job.state == "waiting" and not job.command else None
 
     def _read_served(self, state: QueueState) -> None:
+        if self.settings.queue_order == "use":
+            from gpuwho.live.runtime.recent_use import read_recent_use
+
+            state.recent_use = read_recent_use(self.runtime_dir)
         wanted = {f"{fairness.SERVED_PREFIX}{uid}" for uid in {job.uid for job in state.waiters}}
         for name in [name for name in state.names if name.startswith(fairness.SERVED_PREFIX)]:
             if name.partition(".")[0] in wanted:
@@ -157,6 +165,7 @@ class QueueReader:
         listed = {(process.pid, process.record.start_ticks) for gpu in gpus for process in gpu.procs + gpu.ignored}
         self._lineages = {identity: self._lineages[identity] for identity in listed & self._lineages.keys()}
         granted = [job for job in state.holders + state.waiters if job.gpus]
+        state.terms = Terms(time.time(), self.settings.queue_grace_s, self.settings.queue_max_gpus_per_user)
         state.gpus, state.cards = gpus, [self._card(gpu, granted) for gpu in gpus]
 
     def _card(self, gpu: Gpu, granted: list[Job]) -> DeviceLanes:
@@ -173,6 +182,7 @@ class QueueReader:
             job = self.job_of(process, gpu, granted)
             if job and card.id in job.gpus:
                 card.used_by[job.id] = card.used_by.get(job.id, 0) + (process.mem or 0)
+                card.pids_of.setdefault(job.id, []).append(process.pid)
                 continue
             if job:
                 card.strays[job.id] = process.pid

@@ -4,9 +4,17 @@ from gpuwho._native import read_lineage
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job
 from gpuwho.procs.user_names import user_names
+from gpuwho.queue.estimates import latest_starts
 from gpuwho.queue.job_log import Hold
-from gpuwho.queue.policy import Verdict, waiting_since
+from gpuwho.queue.order import waiting_since
+from gpuwho.queue.policy import Verdict
 from gpuwho.queue.state import QueueState
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from gpuwho.queue.submitted.pending import Pending
 
 RECENT_S = 3600
 
@@ -28,7 +36,12 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
         is_being_stopped = any(each["pid"] == job.stopping for each in survivors)
         survivors, pid = (None, job.stopping) if is_being_stopped else (survivors, None)
     return {
-        "id": job.id,
+        "id": job.public_id,
+        "sweep": job.task.partition("_")[0] if "_" in job.task else None,
+        "name": job.name or None,
+        "tasks": 1,
+        "place": None,
+        "starts_by": None,
         "state": "waiting" if verdict else "running",
         "why": "lent its lane; " * bool(job.command) + verdict.why if verdict else "running",
         "cause": verdict and verdict.cause,
@@ -51,6 +64,7 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
         "since": int(waiting_since(job) if verdict else job.since),
         "waited_s": round(max(now - waiting_since(job), 0), 1) if verdict else None,
         "held_s": round(held_s, 1),
+        "time_s": job.time_s or None,
         "budget_s": job.budget_s or None,
         "over_budget_s": round(held_s - job.budget_s, 3) if 0 < job.budget_s < held_s else None,
     }
@@ -67,17 +81,64 @@ def _usage(uuid: str, holds: list[Hold], now: float) -> dict[str, object]:
     return {"window_s": RECENT_S, "held_s": round(total_s, 1), "busy": round(total_s / RECENT_S, 4), "labels": labels}
 
 
-def describe(state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float) -> dict[str, object]:
-    names = user_names({job.uid for job in state.holders + state.waiters} | set(state.pause[:1] if state.pause else ()))
+def _without_ticket(pending: "Pending") -> Verdict:
+    job = pending.job.copy()
+    job.task, job.arrived = job.id, job.submitted
+    if not pending.has_runner:
+        why = "its process is gone, as after a reboot. Its owner starts it again with `gpuwho rerun --waiting`"
+        return Verdict(job, "stranded", why)
+    if pending.cause in ("after", "at_once", "trouble"):
+        return Verdict(job, pending.cause, pending.why)  # type: ignore[arg-type]
+    return Verdict(job, "starting", "about to start")
+
+
+def _waiters(
+    state: QueueState, verdicts: list[Verdict], pendings: "list[Pending]", names: dict[int, str], now: float
+) -> list[dict[str, object]]:
+    """A row for each job, and one for all that waits of a sweep."""
+    starts = latest_starts(verdicts, state.holders, state.cards, state.terms)
+    unlisted = {(pending.job.uid, pending.job.id): pending for pending in pendings}
+    rows, seen = list[dict[str, object]](), set[object]()
+
+    def add(verdict: Verdict, place: int | None) -> None:
+        job = verdict.job
+        row, start = _job(job, verdict, state, names[job.uid], now), starts.get(job.id)
+        row |= {"place": place, "starts_by": start and int(max(start, now) + 0.999)}
+        if not job.command and (pending := unlisted.pop((job.uid, job.task.partition("_")[0]), None)):
+            row |= {"id": pending.job.id, "sweep": pending.job.id if pending.is_sweep else None, "cmd": pending.job.cmd}
+            row |= {"tasks": max(pending.left, 1), "arrived": int(job.submitted), "since": int(job.submitted)}
+            row |= {"waited_s": round(max(now - job.submitted, 0), 1)}
+        rows.append(row)
+
+    for verdict in verdicts:
+        job = verdict.job
+        if (key := (job.uid, job.task.partition("_")[0]) if job.task and not job.command else job.id) not in seen:
+            seen.add(key)
+            add(verdict, len(rows) + 1)
+    # A task that has just been granted its lanes is among the running before its runner has said so.
+    granted = {(job.uid, job.task.partition("_")[0]) for job in state.holders if job.task}
+    for key, pending in list(unlisted.items()):
+        if pending.left and (pending.cause or not pending.has_runner or key not in granted):
+            add(_without_ticket(pending), None)
+    return rows
+
+
+def describe(
+    state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float, pendings: "list[Pending]"
+) -> "dict[str, Any]":
+    every_job = state.holders + state.waiters + [pending.job for pending in pendings]
+    names = user_names({job.uid for job in every_job} | set(state.pause[:1] if state.pause else ()))
     running = sorted([job for job in state.holders if job.state == "held"], key=lambda job: job.since)
     starting = [Verdict(job, "starting", "about to start") for job in state.holders if job.state != "held"]
     if state.driver_error and not state.pause:
         verdicts = [Verdict(v.job, "unknown", f"the GPUs are unknown: {state.driver_error}") for v in verdicts]
     jobs = [_job(job, None, state, names[job.uid], now) for job in running]
-    jobs += [_job(verdict.job, verdict, state, names[verdict.job.uid], now) for verdict in starting + verdicts]
+    jobs += _waiters(state, starting + verdicts, pendings, names, now)
 
     holds = past_holds + [Hold.of_holder(job, now) for job in running]
-    kept_for = {card_id: verdict.job.id for verdict in reversed(verdicts) for card_id in verdict.gpus + verdict.kept}
+    kept_for = {
+        card_id: verdict.job.public_id for verdict in reversed(verdicts) for card_id in verdict.gpus + verdict.kept
+    }
     gpus = [
         {
             "index": gpu.index,

@@ -42,9 +42,12 @@ class Waiter:
         self.why = ""
         self.seen = QueueState()
 
-    def wait(self, deadline: float) -> Job | None:
-        """The job as a holder; None at the deadline. Only trouble at a new job's first look ends the wait."""
-        while True:
+    def wait(self, deadline: float, is_interrupted: Callable[[], bool] = lambda: False) -> Job | None:
+        """The job as a holder; None at the deadline, or if it is interrupted and then woken.
+
+        Only trouble at a new job's first look ends the wait.
+        """
+        while not is_interrupted():
             try:
                 if holder := self.look(deadline):
                     return holder
@@ -59,6 +62,7 @@ class Waiter:
                 if time.monotonic() >= deadline:
                     return None
                 self._wakeup.woken_within(min(_LOOK_EVERY_S / 5, deadline - time.monotonic()))
+        return None
 
     def wake_next(self) -> None:
         """The next waiter then reads the queue ahead of its turn. It may also have to take over as poller."""
@@ -83,7 +87,7 @@ class Waiter:
         verdicts = self._offers.settle(state)
         own = next((verdict for verdict in verdicts if verdict.job is job), None) or self._verdict_after(verdicts)
         if own.gpus:
-            self._next_in_line = next((verdict.job for verdict in verdicts if not verdict.gpus), None)
+            self._next_in_line = next((v.job for v in verdicts if not v.gpus and v.job.id != job.id), None)
             if not (holder := take_lanes(self._reader, job, own.gpus, state)):
                 # Two claimants may both have backed off. A random delay keeps them from colliding again.
                 time.sleep(os.urandom(1)[0] / 50_000)

@@ -47,8 +47,14 @@ class Wakeup:
         is_late = abs(time.time() - posix.fstat(self.descriptor).st_mtime) >= SLOW_S / 2
         return posix.read(self.descriptor, 65536) != PING or is_late
 
+    def let_go(self) -> None:
+        """Leaves the FIFO to another process."""
+        if self.descriptor >= 0:
+            posix.close(self.descriptor)
+        self.descriptor = -1
+
     def close(self) -> None:
-        posix.close(self.descriptor)
+        self.let_go()
         files.remove(self._path)
 
 

@@ -14,6 +14,9 @@ class Settings:
     owner_rules: tuple[dict[str, str], ...] = ()
     queue_lanes: tuple[int, ...] = (1,)
     queue_aging_s: float = 600.0
+    queue_order: str = "turns"
+    queue_max_gpus_per_user: int = 0
+    queue_keep_s: float = 30 * 86400.0
     queue_grace_s: float = 10.0
     queue_linger_s: float = 60.0
     queue_indices: bool | None = None

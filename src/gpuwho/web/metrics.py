@@ -16,7 +16,7 @@ from gpuwho.live.runtime import published
 from gpuwho.live.runtime.job import CLASSES
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
-from gpuwho.queue.policy import waiting_since
+from gpuwho.queue.order import waiting_since
 from gpuwho.queue.state import QueueReader
 
 # Prometheus gives a scrape 10 s by default.

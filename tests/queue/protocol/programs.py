@@ -118,7 +118,7 @@ def _append_to_lease(runtime_dir, job_id, append):
     return append(descriptor)
 
 
-def _spawn(_, arguments, environment, blocked, lease, tag):
+def _spawn(_, arguments, environment, blocked, lease, tag, own_session):
     pid, behaviour = tag + 1, arguments[1].decode()
     call("fork", pid, (starting, pid, behaviour, lease))
     return pid

@@ -40,10 +40,12 @@ def _write_history(inner: GlobalOptions) -> None:
         from gpuwho.demo.past import write_history
 
         write_history(state_dir, now)
-    elif inner.command in ("status", "stats"):
+    elif inner.command in ("status", "stats", "logs"):
         from gpuwho.demo.queue import write_job_log
+        from gpuwho.demo.sweep import write_sweep
 
         write_job_log(state_dir, now)
+        write_sweep(state_dir, now)
     elif inner.command == "job":
         from gpuwho.demo.jobs import write_jobs
 
@@ -62,6 +64,8 @@ def main(options: Options) -> int:
         raise InputError("demo takes another command, such as `gpuwho demo wait --any`")
     if inner.command == "doctor":
         raise InputError("doctor is for a real server: run `gpuwho doctor`")
+    if inner.command in ("submit", "rerun"):
+        raise InputError("the demo's server ends with the command; `gpuwho demo status --done` shows a sweep on it")
     if inner.given_state_dir or given.get("source") or inner.command == "push":
         raise InputError("the demo touches no real state, so it takes no --state-dir or --source, and cannot push")
     inner.simulated = True

@@ -1,11 +1,11 @@
-"""Wait until GPUs are free, then say so."""
+"""Wait until GPUs are free, or jobs have ended, then say so."""
 
 import os
 
 from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, repeatable, switch
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import warn, write
-from gpuwho.errors import GpuwhoError
+from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.live.model import Gpu, short_name
 from gpuwho.live.wait import Wish, wait_until_free
 from gpuwho.text import inert
@@ -14,6 +14,9 @@ from gpuwho.units import format_size
 
 class Options(GlobalOptions):
     gpu: list[int | str] | None = gpu_flag("wait for this GPU instead of every one")
+    jobs: list[str] | None = flag(
+        "--job", "wait for this job or sweep instead; exit 1 if any of it failed", action="extend", type="jobs"
+    )
     any: bool = switch("--any", "one free GPU is enough")
     mem_free: int | None = flag("--mem-free", "it must also have this much memory free", type="size")
     interval: float = flag("-i --interval", "look this often besides on exits (default: 1)", 1.0, type="interval")
@@ -34,12 +37,18 @@ def _message(free: list[Gpu], any_one: bool, host: str) -> str:
 
 def main(options: Options) -> int:
     stop_like_interrupt()
-    announcers = []
-    if options.ntfy or options.webhook:
-        from gpuwho.live.notify import Ntfy, Webhook  # slow to import
+    addresses = [(kind, address) for kind in ("ntfy", "webhook") for address in getattr(options, kind) or ()]
+    if options.jobs:
+        if options.gpu or options.any or options.mem_free:
+            raise InputError("--job waits for jobs, and so takes no --gpu, --any or --mem-free")
+        from gpuwho.cli.job_wait import wait_for_jobs
 
-        announcers = [Ntfy(topic).announce for topic in options.ntfy or ()]
-        announcers += [Webhook(url).announce for url in options.webhook or ()]
+        return wait_for_jobs(options.lookup(), options.jobs, options.timeout, addresses)
+    announcers = []
+    if addresses:
+        from gpuwho.live.notify import destination  # slow to import
+
+        announcers = [destination(kind, address).announce for kind, address in addresses]
     wish = Wish(options.gpu, options.any, options.mem_free)
     free = wait_until_free(options.snapshotter(), wish, options.interval, options.timeout, warn)
 
@@ -56,7 +65,7 @@ def main(options: Options) -> int:
         failed = True
     for announce in announcers:
         try:
-            announce(message, host, free[0].index)
+            announce(message, {"event": "gpu_free", "host": host, "gpu": free[0].index})
         except GpuwhoError as error:
             warn(str(error))
             failed = True

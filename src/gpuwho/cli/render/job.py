@@ -1,5 +1,7 @@
 """Job summaries and the list of jobs, as text."""
 
+from collections.abc import Sequence
+
 from gpuwho.cli.render.columns import Cell, cells, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
 from gpuwho.history import Line
@@ -36,6 +38,10 @@ def _memory(mib: float | None) -> str:
     return format_size(None if mib is None else mib * MIB)
 
 
+def _own_util(percent: float | None) -> str:
+    return "- (not sampled)" if percent is None else f"{percent:.0f}%"
+
+
 def _facts(found: Line) -> list[list[Cell]]:
     def qualified(key: str, text: str) -> str:
         if key in found["unavailable"]:
@@ -56,6 +62,7 @@ def _facts(found: Line) -> list[list[Cell]]:
     facts = {
         "pids": qualified("processes", _abridged(list(map(str, pids)))),
         "peak memory": qualified("max_mem_mb", f"{found['max_mem_mb']} MiB"),
+        **({"own utilization": _own_util(found["own_util"])} if "own_util" in found else {}),
         "energy": qualified("energy_j", energy),
         "ECC errors": ", ".join(ecc),
         "PCIe replays": qualified("pcie_replays", str(found["pcie_replays"])),
@@ -102,7 +109,7 @@ def _coverage(share: float | None, resolution_s: float | None, samples: int) -> 
     return f"{samples} sample{'s' * (samples != 1)}, one every {resolution_s:g} s{covered}"
 
 
-def summary(found: Line, verbose: bool, style: Style) -> str:
+def summary(found: Line, verbose: bool, style: Style, about: Sequence[str] = ()) -> str:
     style.wrapping()
     subject = f"job {found['id']}" if "id" in found else f"pid {found['pid']} ({found['cmd'][:80]})"
     indices = ", ".join(str(card["index"]) for card in found["gpus"])
@@ -110,6 +117,7 @@ def summary(found: Line, verbose: bool, style: Style) -> str:
     lines = [
         style.paint(inert(f"{subject} of {found['user']}, {found['state']}, on GPU {indices}"), BOLD),
         f"  {_moment(found['start'])} to {until}: {format_clock(found['run_s'])}",
+        *[inert(f"  {line}") for line in about],
         f"  {_coverage(found['observed'], found['resolution_s'], found['samples'])}",
         *lay_out(_facts(found), "<<", style, "  "),
         *_gauges(found, style),

@@ -25,6 +25,11 @@ _WAITS_FOR = {
     "unknown": "the driver",
     "paused": "a resume",
     "passed_over": "itself",
+    "quota": "own jobs",
+    "after": "a job",
+    "at_once": "own tasks",
+    "stranded": "a rerun",
+    "trouble": "a repair",
 }
 _NOTES_FOR_A_CAUSE = 3
 _NAME_COLUMNS_AT_80 = 10
@@ -32,14 +37,19 @@ _NAME_COLUMNS_AT_80 = 10
 
 def _names(job: "Row", style: Style) -> list[Cell]:
     room = style.columns and _NAME_COLUMNS_AT_80 + max(style.columns - 80, 0) // 4
-    label = "" if job["label"] == job["user"] else job["label"]
+    label = job["name"] or ("" if job["label"] == job["user"] else job["label"])
     return [(job["id"], DIM), (cut(inert(job["user"]), room), CYAN), (cut(inert(label), room), None)]
 
 
 def _running(job: "Row", style: Style) -> list[Cell]:
     gpus = ",".join(["?" if index is None else str(index) for index in job["gpus"]])
     clock = format_clock(job["held_s"]), RED if job["over_budget_s"] else None
-    return [*_names(job, style), (gpus, None), clock, (job["cmd"], None)]
+    return [
+        *_names(job, style),
+        (gpus, None),
+        clock,
+        *cells(format_span(job["time_s"]) if job["time_s"] else "", job["cmd"]),
+    ]
 
 
 def _running_notes(job: "Row") -> list[Cell]:
@@ -80,7 +90,7 @@ def _card_notes(gpu: "Row") -> list[Cell]:
     return [(f"GPU {gpu['index']} {words.format(fact)}.", color) for words, fact, color in facts if fact]
 
 
-def _waiting(job: "Row", style: Style) -> list[Cell]:
+def _waiting(job: "Row", now: int, style: Style) -> list[Cell]:
     count, size = job["gpu_count"], job["vram"] and format_size(job["vram"]).replace(".0", "")
     needs = f"{count}x{size}" if count > 1 and size else f"{count} GPUs" if count > 1 else size or ""
     if job["among"] and not needs:
@@ -88,9 +98,12 @@ def _waiting(job: "Row", style: Style) -> list[Cell]:
         needs += "…" * (len(job["among"]) > 3)
     waits_for = "lent its GPU" if job["uuids"] and job["cause"] != "starting" else _WAITS_FOR[job["cause"]]
     job_class = "" if job["class"] == "normal" else job["class"]
+    starts = format_span(max(job["starts_by"] - now, 1)) if job["starts_by"] and job["cause"] != "starting" else ""
     return [
+        (str(job["place"] or "-"), DIM),
         *_names(job, style),
-        *cells(job_class if (style.columns or 100) >= 100 else "", needs, format_span(job["waited_s"])),
+        (str(job["tasks"]) if job["id"] == job["sweep"] else "", None),
+        *cells(job_class if (style.columns or 100) >= 100 else "", needs, format_span(job["waited_s"]), starts),
         (waits_for, YELLOW),
         (job["cmd"], None),
     ]
@@ -102,6 +115,9 @@ def _waiting_notes(jobs: "list[Row]") -> list[Cell]:
         reasons.setdefault("lent its GPU" if job["uuids"] else _WAITS_FOR[job["cause"]], {})[job["why"]] = None
     notes = [f"{short}: {why}." for short, whys in reasons.items() for why in list(whys)[:_NOTES_FOR_A_CAUSE]]
     notes += ["A lane is room for one job on a GPU."] * any(" lane" in note for note in notes)
+    notes += ["within: by when it will have started, if no other job comes before it."] * any(
+        job["starts_by"] and job["cause"] != "starting" for job in jobs
+    )
     if len({job["class"] for job in jobs}) > 1:
         notes.append("Jobs go by --class first, so one that came later can be ahead.")
     return cells(*notes, color=DIM)
@@ -128,19 +144,20 @@ def _section(title: str, headings: str, rows: list[list[Cell]], notes: list[Cell
     return [style.paint(title, BOLD), *table, *[line for note in notes for line in _wrapped(note, style)]]
 
 
-def as_text(status: "Row", style: Style) -> str:
+def as_text(status: "Row", style: Style, only_own: bool = False) -> str:
     lines = []
     if status["paused"]:
         since = time.strftime("%Y-%m-%d %H:%M", time.localtime(status["paused_at"]))
         lines.append(style.paint(inert(f"The queue is paused by {status['paused_by']}, since {since}."), RED))
     if not status["jobs"]:
-        lines.append("Nothing is queued.")
+        lines.append("Nothing of yours is queued." if only_own else "Nothing is queued.")
     running = [job for job in status["jobs"] if job["state"] == "running"]
     waiting, gpus = [job for job in status["jobs"] if job["state"] == "waiting"], status["gpus"]
     rows, notes = [_running(job, style) for job in running], [note for job in running for note in _running_notes(job)]
-    lines += _section("Running", "id|user|label|GPUs|>time|command", rows, notes, style)
+    lines += _section("Running", "id|user|label|GPUs|>time|>limit|command", rows, notes, style)
     rows, notes = list(map(_card, gpus)), [note for gpu in gpus for note in _card_notes(gpu)]
     lines += _section("Cards", "|>jobs|>load|>memory|>past hour", rows, notes, style)
-    rows, headings = [_waiting(job, style) for job in waiting], "id|user|label|class|>needs|>waited|waits for|command"
+    rows = [_waiting(job, status["t"], style) for job in waiting]
+    headings = ">#|id|user|label|>tasks|class|>needs|>waited|>within|waits for|command"
     lines += _section(f"Waiting: {len(waiting)}, the next first", headings, rows, _waiting_notes(waiting), style)
     return "\n".join(lines) + "\n"

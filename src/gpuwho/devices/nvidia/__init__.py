@@ -32,6 +32,17 @@ def read(timeout_s: float, with_clients: bool) -> list[_native.DeviceState]:
         raise (driver_timeout(timeout_s) if isinstance(error, TimeoutError) else driver_error(*error.args)) from None
 
 
+def is_in_use_here() -> bool:
+    import ctypes
+
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1", posix.RTLD_NOLOAD)
+    except OSError:
+        return False
+    # This fails until cuInit, which is what reads the variables. Importing PyTorch only loads the library.
+    return bool(cuda.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0)
+
+
 def driver_stamp() -> str | None:
     try:
         return str(posix.stat("/sys/module/nvidia").st_ino)

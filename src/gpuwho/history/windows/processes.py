@@ -21,6 +21,22 @@ def peak_mib(stay: Stay) -> float | None:
     return stay.outcome.max_mem_mb if stay.outcome else None
 
 
+def mean_util(stays: list[Stay]) -> float | None:
+    """Percent of a card that these stays kept busy together, from the first's begin to the last's end."""
+    total = card_s = 0.0
+    for card in {stay.device.key for stay in stays}:
+        here = [(stay, util) for stay in stays if stay.device.key == card and (util := _util(stay)) is not None]
+        total += sum(util * max(last_seen(stay) - stay.begin, 1) for stay, util in here)
+        card_s += max(max(last_seen(stay) for stay, _ in here) - min(stay.begin for stay, _ in here), 1) if here else 0
+    return min(round(total / card_s, 1), 100) if card_s else None
+
+
+def _util(stay: Stay) -> float | None:
+    if stay.listed:
+        return stay.listed.util_seconds / stay.listed.sampled_s if stay.listed.sampled_s else None
+    return stay.outcome.avg_util if stay.outcome else None
+
+
 def read_stays(
     state_dir: str,
     since: float,
@@ -53,7 +69,9 @@ def logged_indices(state_dir: str, pid: int, names: list[int | str], warn: Warn)
 
 
 def own_stays(window: Window, user: str, stays: list[Stay]) -> list[Stay]:
-    """The stays of the Slurm job that the window is named after, or else those of the window's user."""
+    """The stays of its known pids, or of the Slurm job that it is named after, or else those of its user."""
+    if known := [stay for stay in stays if stay.who.pid in window.pids]:
+        return known
     slurm_id = window.id.partition(".")[0]
     if in_slurm_job := [stay for stay in stays if stay.who.job == slurm_id]:
         return in_slurm_job

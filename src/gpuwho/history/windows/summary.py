@@ -13,7 +13,7 @@ from gpuwho.history.store.lines import collection_paused
 from gpuwho.history.times import format_moment
 from gpuwho.history.windows import figures
 from gpuwho.history.windows.card_totals import CardTotals
-from gpuwho.history.windows.processes import last_seen, own_stays, read_stays
+from gpuwho.history.windows.processes import last_seen, mean_util, own_stays, read_stays
 from gpuwho.history.windows.window_files import Mark, Window
 from gpuwho.procs.clock import Clock
 from gpuwho.procs.user_names import user_names
@@ -61,7 +61,7 @@ def _conclude(head: Line, all_totals: list[CardTotals], present: list[list[Stay]
         figures.of_card(totals, [s for s in here if id(s) in own_keys], [s for s in here if id(s) not in own_keys])
         for totals, here in zip(all_totals, present, strict=True)
     ]
-    return head | figures.of_all(all_totals, cards) | {"gpus": cards}
+    return head | figures.of_all(all_totals, cards) | {"own_util": mean_util(own), "gpus": cards}
 
 
 def describe_window(window: Window, user: str, until: Clock) -> Line:

@@ -38,6 +38,8 @@ class Window(NamedTuple):
     """The id in the queue of the `gpuwho run --job` that opened it."""
     lost: bool = False
     """That job was killed, and the window closed at the last sign of it."""
+    pids: tuple[int, ...] = ()
+    """Processes that are known to be the job's. Not stored."""
 
 
 def check_id(job_id: object) -> str:

@@ -13,6 +13,7 @@ CLASSES = ("interactive", "normal", "bench", "background")
 LABEL_LIMIT = 64
 COMMAND_LIMIT = 1024
 STOPPED_EXIT_CODE = 124
+NEVER = float("inf")
 
 # A process's pid and start ticks.
 Identity = tuple[int, int]
@@ -40,6 +41,17 @@ class Result:
         return {"result": self.ending, "exit": self.exit_code, "signal": signal, "stopped": self.why}
 
 
+def parse_result(fields: dict[str, str]) -> Result:
+    """Raises KeyError or ValueError. 0.2.0 wrote no `result`."""
+    if fields.get("result") == "lost":
+        return Result("lost")
+    if "stopped" in fields:
+        return Result("stopped", why=fields["stopped"][:COMMAND_LIMIT])
+    if "signal" in fields:
+        return Result("signalled", int(kvlines.number(fields["signal"])))
+    return Result("exited", int(kvlines.number(fields["exit"])))
+
+
 class Job:
     """waiting → claimed → held → done; a turn goes held → lent → claimed → held. Times are epoch seconds."""
 
@@ -52,7 +64,15 @@ class Job:
     among: tuple[str, ...] = ()
     """The ids that it may use; none means any."""
     vram = 0
-    budget_s = 0.0
+    budget_s = time_s = 0.0
+    task = ""
+    """If it was submitted: the id that users know it by. Each attempt has an `id` of its own."""
+    name = ""
+    submitted = 0.0
+    more = 0
+    """How many further tasks of its sweep could start with it."""
+    in_process = False
+    """It is a `gpuwho.lease`: the user's own program is both wrapper and command."""
     tag = 0
     """What its processes bear: see procs/tags.py."""
     window = ""
@@ -79,11 +99,23 @@ class Job:
     peak_bytes = 0
     """The most that it has been seen to use on each of its cards."""
 
+    pids: tuple[int, ...] = ()
+    """Those of its processes that were seen on its cards. Stored with its result."""
+
     result: Result | None = None
     ended = 0.0
 
     def __init__(self, job_id: str, uid: int) -> None:
         self.id, self.uid = job_id, uid
+
+    @property
+    def public_id(self) -> str:
+        return self.task or self.id
+
+    @property
+    def limit_s(self) -> float:
+        """The time with its lanes after which it is stopped."""
+        return min(self.time_s or NEVER, 2 * self.budget_s or NEVER)
 
     def copy(self) -> "Job":
         job = Job(self.id, self.uid)
@@ -121,6 +153,12 @@ class Job:
             "among": self.among or None,
             "vram": min(self.vram, int(kvlines.LARGEST)) or None,
             "budget_s": float(self.budget_s) or None,
+            "time_s": float(self.time_s) or None,
+            "task": self.task or None,
+            "name": self.name or None,
+            "submitted": self.submitted or None,
+            "more": self.more or None,
+            "in_process": int(self.in_process) or None,
             "tag": self.tag or None,
             "window": self.window or None,
             "rules": self.rules or None,
@@ -151,6 +189,10 @@ def parse_job(fields: dict[str, str], uid: int) -> Job | None:
         job.arrived, job.count = _number(get("arrived", "0")), int(_number(get("count", "1")))
         job.vram, job.budget_s = int(_number(get("vram", "0"))), _number(get("budget_s", "0"))
         job.wrapper, job.tag = (int(_number(get("pid", "0"))), int(_number(get("ticks", "0")))), int(get("tag", "0"))
+        job.time_s, job.in_process = _number(get("time_s", "0")), "in_process" in fields
+        if "submitted" in fields:
+            job.submitted, job.more = _number(fields["submitted"]), int(_number(get("more", "0")))
+            job.task, job.name = get("task", "")[:LABEL_LIMIT], get("name", "")[:LABEL_LIMIT]
         job.state = _LIVE_STATES["claimed" if get("unconfirmed") == "1" else get("state", "waiting")]
         if command_pid := int(_number(get("job_pid", "0"))):
             job.command, job.ending = (command_pid, int(_number(get("job_ticks", "0")))), "ending" in fields

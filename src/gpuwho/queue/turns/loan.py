@@ -27,7 +27,7 @@ def _after_fork() -> None:
     _readers.clear()
     while _open_loans:
         with contextlib.suppress(OSError):
-            os.close(_open_loans.pop().wakeup.descriptor)
+            _open_loans.pop().wakeup.let_go()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -19,10 +19,10 @@ class CannotRun(InputError):
         self.exit_code = NOT_FOUND if code == errno.ENOENT else NOT_EXECUTABLE
 
 
-def _find(name: str) -> str:
+def _find(name: str, environment: dict[bytes, bytes]) -> str:
     """As a shell does: a folder of PATH that cannot be searched is passed over."""
-    code = errno.ENOENT
-    for path in [name] if "/" in name else [f"{folder or '.'}/{name}" for folder in os.get_exec_path()]:
+    code, folders = errno.ENOENT, os.fsdecode(environment.get(b"PATH", os.defpath)).split(":")
+    for path in [name] if "/" in name else [f"{folder or '.'}/{name}" for folder in folders]:
         try:
             mode = os.stat(path).st_mode
         except OSError as error:
@@ -35,7 +35,7 @@ def _find(name: str) -> str:
     raise CannotRun(name, code)
 
 
-def _check_interpreter(path: str) -> None:
+def _check_interpreter(path: str, environment: dict[bytes, bytes]) -> None:
     try:
         with open(path, "rb") as file:
             line = file.readline(256)
@@ -47,13 +47,13 @@ def _check_interpreter(path: str) -> None:
         is_env = words[0].endswith("/env") and len(words) == 2 and not words[1].startswith("-")
         try:
             for name in words[: 1 + is_env]:
-                _find(name)
+                _find(name, environment)
         except CannotRun as error:
             error.args = (f"{path}: its #! line names {error}",)
             raise
 
 
-def _callers_environment() -> dict[bytes, bytes]:
+def callers_environment() -> dict[bytes, bytes]:
     """Python sets LC_CTYPE for itself in the C locale, which the command would not have had."""
     environment = dict(os.environb)
     if b"LC_CTYPE" in environment:
@@ -65,12 +65,13 @@ def _callers_environment() -> dict[bytes, bytes]:
 
 
 class Command:
-    def __init__(self, words: list[str]) -> None:
-        """Raises CannotRun now, rather than after a night's wait."""
-        self.words, self._path = words, _find(words[0])
-        _check_interpreter(self._path)
-        self._environment = _callers_environment()
-        self._callers_mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    def __init__(self, words: list[str], stored_environment: dict[bytes, bytes] | None = None) -> None:
+        """Raises CannotRun now, rather than after a night's wait. A submitted one has its own session."""
+        self._is_detached = stored_environment is not None
+        self._environment = callers_environment() if stored_environment is None else stored_environment
+        self.words, self._path = words, _find(words[0], self._environment)
+        _check_interpreter(self._path, self._environment)
+        self._callers_mask = set() if self._is_detached else signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
     def missing_script(self) -> str | None:
         """The script that the command gives an interpreter, if there is no such file yet."""
@@ -86,7 +87,7 @@ class Command:
         def spawn(path: str, words: list[str]) -> int:
             arguments = os.fsencode(path), list(map(os.fsencode, words)), entries, self._callers_mask
             return job_files.append_to_lease(
-                runtime_dir, job.id, lambda lease: _native.spawn(*arguments, lease, job.tag)
+                runtime_dir, job.id, lambda lease: _native.spawn(*arguments, lease, job.tag, self._is_detached)
             )
 
         try:

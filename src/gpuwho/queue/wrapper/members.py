@@ -8,6 +8,7 @@ from gpuwho import _native
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Identity, Job
 from gpuwho.procs import tree
+from gpuwho.procs.tags import DETACHED, tag_of
 
 _SEARCH_EVERY_S = 2.0
 
@@ -28,13 +29,17 @@ class Members:
     def living(self) -> list[int]:
         if self._known is None:
             strangers = [stranger[0] for stranger in self._strangers if leases.is_running(stranger)]
-            return list({*tree.descendants(os.getpid())} - self._with_descendants(strangers))
+            return self._without(tree.descendants(os.getpid()), strangers)
         pids = [member[0] for member in self._known if leases.is_running(member)]
         # The children of a process that has exited are nobody's descendants, and only their tag shows them.
         if len(pids) < len(self._known) or time.monotonic() >= self._search_due:
             pids, self._search_due = pids + leases.survivors(self._job), time.monotonic() + _SEARCH_EVERY_S
-        self._known = set(map(identify, self._with_descendants(pids)))
+        self._known = set(map(identify, self._without(list(self._with_descendants(pids)), [])))
         return [member[0] for member in self._known]
+
+    def _without(self, pids: list[int], strangers: list[int]) -> list[int]:
+        """Also without what the job has submitted."""
+        return list({*pids} - self._with_descendants(strangers + [pid for pid in pids if tag_of(pid) == DETACHED]))
 
     @staticmethod
     def _with_descendants(pids: list[int]) -> set[int]:
@@ -47,7 +52,8 @@ class Members:
                 pass
         except ChildProcessError:
             return self._known is not None and bool(self.living())
-        return not self._strangers or bool(self.living())
+        has_others = self._strangers or DETACHED in map(tag_of, tree.descendants(os.getpid()))
+        return not has_others or bool(self.living())
 
     def follow_in_background(self) -> int:
         """Forks. The child lets go of the caller's terminal and files, and follows the processes from outside."""

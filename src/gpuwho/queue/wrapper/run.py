@@ -7,18 +7,14 @@ import time
 from collections.abc import Callable
 
 from gpuwho import places
-from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job, Result
 from gpuwho.queue import job_files, job_log
 from gpuwho.queue.cancel import CANCEL_SIGNAL
 from gpuwho.queue.fairness import note_served
-from gpuwho.queue.offers import wake_successors
 from gpuwho.queue.open_records import OpenRecord
-from gpuwho.queue.state import QueueReader
+from gpuwho.queue.ticket import Ticket
 from gpuwho.queue.turns.api import JOB_VARIABLE
-from gpuwho.queue.waiter import Waiter
-from gpuwho.queue.wakeup import Wakeup
 from gpuwho.queue.wrapper.command import CannotRun, Command
 from gpuwho.queue.wrapper.supervisor import ENDING, Supervisor, unignored
 from gpuwho.queue.wrapper.variables import JobVariables
@@ -37,7 +33,7 @@ def _raise_signalled(number: int, _: object) -> None:
 
 
 class Hooks:
-    """What else is to be done along the way. `on_grant` and `on_end` run while the lanes are held."""
+    """What else is to be done along the way. All from `on_grant` to `on_result` run while the lanes are held."""
 
     def on_queued(self, job: Job) -> None:
         pass
@@ -45,7 +41,13 @@ class Hooks:
     def on_grant(self, job: Job) -> None:
         pass
 
+    def on_start(self, job: Job) -> None:
+        pass
+
     def on_end(self) -> None:
+        pass
+
+    def on_result(self, job: Job) -> None:
         pass
 
     def on_left(self) -> None:
@@ -55,75 +57,102 @@ class Hooks:
 class Run:
     def __init__(
         self,
-        reader: QueueReader,
-        job: Job,
+        ticket: Ticket,
         command: Command,
         limits: Limits,
         state_dir: str,
         say: Callable[[str], None],
+        hooks: list[Hooks],
     ) -> None:
-        self._reader, self._job, self._state_dir, self._say = reader, job, state_dir, say
-        self._runtime_dir, self._command = reader.runtime_dir, command
-        self._supervisor = Supervisor(reader, job, limits, say)
-        self._wakeup = Wakeup(self._runtime_dir, job.id)
-        self._waiter = Waiter(reader, job, self._wakeup, self._explain)
-        job.arrived = time.time()
-        self._open_record, self._recorded_at = OpenRecord(state_dir, job), 0.0
-        self._supervisor.on_sample = self._record_progress
+        self._ticket, self._job, self._state_dir, self._say = ticket, ticket.job, state_dir, say
+        self._runtime_dir, self._command, self._hooks = ticket.reader.runtime_dir, command, hooks
+        self._supervisor = Supervisor(ticket.reader, ticket.job, limits, say)
+        self._open_record, self._recorded_at = OpenRecord(state_dir, ticket.job), 0.0
+        self._supervisor.on_sample, ticket.explain = self._record_progress, self._explain
 
-    def execute(self, variables: JobVariables, timeout_s: float | None, hooks: Hooks) -> Result:
-        """If the command leaves processes behind, this returns twice: at once, and later in the background."""
+    def execute(self, variables: JobVariables, timeout_s: float | None, holder: Job | None = None) -> Result:
+        """With a `holder`, the wait is over already.
+
+        If the command leaves processes behind, this returns twice: at once, and later in the background.
+        """
+        supervisor = self._supervisor
         try:
-            result = self._queue(timeout_s, hooks)
+            result = self._accept(holder) if holder else self._queue(timeout_s)
             began = time.monotonic()
-            result = result or self._hold(variables, hooks)
+            result = result or self._hold(variables)
             ended = time.monotonic()
+            if supervisor.is_handed_on:
+                self._open_record.update(supervisor.turn_pipe.present(self._job), time.time())
+                return result
+            # Nobody is at a submitted job's terminal, so SIGTERM to its wrapper is the machine going down.
+            if self._job.task and supervisor.was_terminated and result.ending != "stopped":
+                result = Result("lost")
+            done = self._job.finished(result, time.time())
+            done.pids = tuple(sorted(supervisor.watchdog.pids))
+            for hooks in self._hooks:
+                hooks.on_result(done)
         except BaseException:
-            self._leave()
+            self._ticket.leave()
             self._open_record.remove()
             raise
-        if not self._supervisor.is_handed_on:
-            self._leave()
-            self._record(result, began, ended)
+        self._ticket.leave()
+        self._record(done, began, ended)
+        if not self._job.more:
             job_files.sweep(self._runtime_dir)
+        for hooks in self._hooks:
             hooks.on_left()
         return result
 
-    def _queue(self, timeout_s: float | None, hooks: Hooks) -> Result | None:
+    def _queue(self, timeout_s: float | None) -> Result | None:
         """None: the job has its lanes."""
+        waiter = self._ticket.waiter
         try:
             try:
                 # If another thread takes the signal, this is what wakes the one that handles it.
-                signal.set_wakeup_fd(self._wakeup.descriptor, warn_on_full_buffer=False)
+                signal.set_wakeup_fd(self._ticket.wakeup.descriptor, warn_on_full_buffer=False)
                 for number in (numbers := [*unignored(ENDING), CANCEL_SIGNAL]):
                     signal.signal(number, _raise_signalled)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-                job_files.write_ticket(self._runtime_dir, self._job)
-                hooks.on_queued(self._job)
-                holder = self._waiter.wait(time.monotonic() + (timeout_s or float("inf")))
+                self._ticket.write()
+                for hooks in self._hooks:
+                    hooks.on_queued(self._job)
+                holder = waiter.wait(time.monotonic() + (timeout_s or float("inf")))
             finally:
                 self._supervisor.catch_signals()
                 signal.set_wakeup_fd(-1)
         except _Signalled as signalled:
             return self._interrupted(signalled.args[0])
         if holder is None:
-            self._say(why := f"timed out after {timeout_s:g} s: {self._waiter.why}")
+            self._say(why := f"timed out after {timeout_s:g} s: {waiter.why}")
             return Result("stopped", why=why)
-        hooks.on_grant(holder)
+        return self._begin(holder)
+
+    def _accept(self, holder: Job) -> Result | None:
+        self._supervisor.catch_signals()
+        return self._begin(holder)
+
+    def _begin(self, holder: Job) -> Result | None:
+        for hooks in self._hooks:
+            hooks.on_grant(holder)
         # One from the terminal would never reach the command.
         while (caught := self._supervisor.signals.take(0)) and caught[0] not in (*ENDING, CANCEL_SIGNAL):
             pass
         if caught:
-            hooks.on_end()
+            self._supervisor.was_terminated = caught[0] == signal.SIGTERM
+            self._end()
             return self._interrupted(caught[0])
         self._job = holder
         return None
+
+    def _end(self) -> None:
+        for hooks in self._hooks:
+            hooks.on_end()
 
     def _explain(self, why: str) -> None:
         outer = (places.variable(JOB_VARIABLE) or "").rpartition("/")[2].removesuffix(".ticket")
         inside = f" (it was started inside job {outer}, which keeps its own lanes meanwhile)" * bool(outer)
         self._say(f"job {self._job.id} is waiting: {why}{inside}")
-        if not self._waiter.why and (script := self._command.missing_script()):
+        if not self._ticket.waiter.why and (script := self._command.missing_script()):
             self._say(f"there is no {script} yet, so the command may fail when its turn comes")
 
     def _interrupted(self, number: int) -> Result:
@@ -132,34 +161,27 @@ class Run:
         self._say(why := "cancelled while waiting")
         return Result("stopped", why=why)
 
-    def _hold(self, variables: JobVariables, hooks: Hooks) -> Result:
-        job, supervisor = self._job, self._supervisor
+    def _hold(self, variables: JobVariables) -> Result:
+        job, supervisor, waiter = self._job, self._supervisor, self._ticket.waiter
         ticket = {JOB_VARIABLE: os.path.abspath(leases.ticket_path(self._runtime_dir, job.id))}
         supervisor.turn_pipe.begin(job)
         self._open_record.update(job, job.since)
-        self._wakeup.close()
+        self._ticket.wakeup.close()
         try:
-            granted = variables.for_grant(job.gpus, self._waiter.seen.gpus)
+            granted = variables.for_grant(job.gpus, waiter.seen.gpus) | {"GPUWHO_JOB_ID": job.public_id}
             child = self._command.start(self._runtime_dir, job, granted | ticket)
         except CannotRun as error:
             self._say(str(error))
             return Result("exited", error.exit_code)
         else:
             note_served(self._runtime_dir, job.label, job.since)
-            self._waiter.wake_next()
+            waiter.wake_next()
+            for hooks in self._hooks:
+                hooks.on_start(job)
             return supervisor.supervise(job, child)
         finally:
             if not supervisor.is_handed_on:
-                hooks.on_end()
-
-    def _leave(self) -> None:
-        job_files.release(self._runtime_dir, self._job.id)
-        # The next waiter probably gets these lanes, so wake it before working out the successors.
-        self._waiter.wake_next()
-        # A flooded folder must not change the command's exit code.
-        with contextlib.suppress(GpuwhoError, OSError):
-            wake_successors(self._reader)
-        job_files.remove_files(self._runtime_dir, self._job)
+                self._end()
 
     def _record_progress(self) -> None:
         pipe, now = self._supervisor.turn_pipe, time.monotonic()
@@ -170,9 +192,8 @@ class Run:
             with contextlib.suppress(OSError):
                 self._write_job_log([])
 
-    def _record(self, result: Result, began: float, ended: float) -> None:
-        job, pipe, watchdog = self._job, self._supervisor.turn_pipe, self._supervisor.watchdog
-        line = job_log.result_line(job.finished(result, time.time()))
+    def _record(self, job: Job, began: float, ended: float) -> None:
+        pipe, watchdog, line = self._supervisor.turn_pipe, self._supervisor.watchdog, job_log.result_line(job)
         if job.gpus:
             self._supervisor.read_turns()
             pipe.end_hold(ended)

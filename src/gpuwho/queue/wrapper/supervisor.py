@@ -32,11 +32,19 @@ def unignored(numbers: tuple[signal.Signals, ...]) -> list[int]:
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
+def _send(number: int, pids: list[int]) -> None:
+    for pid in pids:
+        # It may have become another user's, as under sudo.
+        with contextlib.suppress(PermissionError, ProcessLookupError):
+            os.kill(pid, number)
+
+
 class Supervisor:
     def __init__(self, reader: QueueReader, job: Job, limits: Limits, say: Callable[[str], None]) -> None:
         self._reader, self.job, self._say = reader, job, say
         self._caught = [*unignored(ENDING + _SUSPENDING), CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT]
-        self._members, self._has_limits = Members(job), bool(vars(limits))
+        self._members, self._has_limits = Members(job), any(vars(limits).values())
+        self._limits, self._warning = limits, limits.warning
         self.watchdog = Watchdog(reader, job, self._members, limits, say)
         self.turn_pipe = TurnPipe(reader.runtime_dir, job.id)
         self.on_sample: Callable[[], None] = lambda: None
@@ -44,6 +52,8 @@ class Supervisor:
         self._stop_reason: str | None = None
         self._turn_error: str | None = None
         self._sample_due = 0.0
+        self.was_terminated = False
+        """Whether the wrapper itself was sent SIGTERM, as at a shutdown."""
         self.is_handed_on = False
         """Whether a process in the background has taken over the job."""
 
@@ -59,10 +69,13 @@ class Supervisor:
         if self._result and not self._stop_reason and self._members.any_left():
             self._linger()
         if self._result and not self._stop_reason:
+            # The command may have died of a shutdown's signal before ours was read.
+            while caught := self.signals.take(0):
+                self.was_terminated |= caught[0] == signal.SIGTERM
             return self._result
         self.job.stopping = child
         self._mark_as_ending()
-        self._say(f"stopping job {self.job.id}: {self._stop_reason}")
+        self._say(f"stopping job {self.job.public_id}: {self._stop_reason}")
         tree.stop_all(self._members.living, self._reader.settings.queue_grace_s)
         # A CUDA process looks dead while its other threads still hold the GPU. It is gone once it can be reaped.
         deadline = time.monotonic() + _REAPING_PATIENCE_S
@@ -74,16 +87,17 @@ class Supervisor:
         """Enforces the limits and passes on signals, until it is over or the job must be stopped."""
         while not (self._stop_reason or is_over() or time.monotonic() >= until):
             number, from_kernel, uid = self.signals.take(min(self._sample_due, until) - time.monotonic()) or (0, 0, 0)
+            self.was_terminated |= number == signal.SIGTERM
             if number == CANCEL_SIGNAL:
                 self._stop_reason = f"it was cancelled by {'its owner' if uid == self.job.uid else 'root'}"
             # What the terminal sends goes to the whole foreground group, so the command has had it already.
             elif number not in (0, signal.SIGCHLD) and (not from_kernel or number == signal.SIGHUP):
-                for pid in recipients():
-                    # It may have become another user's, as under sudo.
-                    with contextlib.suppress(PermissionError, ProcessLookupError):
-                        os.kill(pid, number)
+                _send(number, recipients())
             elif time.monotonic() >= self._sample_due and not is_over():
                 self._sample()
+                if self._warning and self.turn_pipe.held_s() >= self._limits.time_s - self._warning[1]:
+                    _send(self._warning[0], recipients())
+                    self._warning = None
                 is_idle = self.turn_pipe.lent and not (self._has_limits or self.job.ending)
                 self._sample_due = time.monotonic() + (_SAMPLE_LENDER_EVERY_S if is_idle else _SAMPLE_EVERY_S)
 
@@ -104,7 +118,7 @@ class Supervisor:
         pipe.read_messages()
         if pipe.error != self._turn_error:
             self._turn_error = pipe.error
-            self._say(f"job {self.job.id} keeps its lanes at its turns: {pipe.error}")
+            self._say(f"job {self.job.public_id} keeps its lanes at its turns: {pipe.error}")
 
     def _sample(self) -> None:
         pipe = self.turn_pipe
@@ -148,9 +162,10 @@ class Supervisor:
             if successor:
                 self.is_handed_on = True
                 listed = ", ".join(map(str, pids[:5])) + ", …" * (len(pids) > 5)
+                span = format_span(linger_s)
                 self._say(
-                    f"the command has ended, but left processes running (pid {listed}). Job {self.job.id} keeps its "
-                    f"GPUs and its limits until they end, or none has been on a GPU for {format_span(linger_s)}"
+                    f"the command has ended, but left processes running (pid {listed}). Job {self.job.public_id} "
+                    f"keeps its GPUs and its limits until they end, or none has been on a GPU for {span}"
                 )
                 return
             self.catch_signals()

@@ -9,19 +9,35 @@ from gpuwho.live.runtime.job import Job
 from gpuwho.procs import tree
 from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.queue.wrapper.members import Members
+from gpuwho.settings import Settings
 from gpuwho.units import format_size, format_span
 
 _PATIENCE_S = 1.0
 # Without a limit on the cards, they are read at every sample only at first, to see a job allocate its `--vram`.
 _STARTING_S = 5.0
 _CARDS_EVERY_S = 2.0
+_PID_LIMIT = 256
 
 
 class Limits:
     """0 is no limit."""
 
-    budget_s = stall_s = 0.0
+    budget_s = stall_s = time_s = 0.0
     mem_bytes = vram_bytes = 0
+    warning: tuple[int, float] | None = None
+    """A signal for the command, and how long before `time_s`."""
+
+    def tighten(self, settings: Settings) -> "Limits":
+        """The administrator's limits apply to every job; a job's flags can only tighten them."""
+        for name, allowed in (
+            ("budget_s", settings.queue_budget_s),
+            ("stall_s", settings.queue_stall_s),
+            ("mem_bytes", settings.queue_mem_max_bytes),
+            ("vram_bytes", settings.queue_vram_max_bytes),
+        ):
+            if allowed:
+                setattr(self, name, min(getattr(self, name) or allowed, allowed))
+        return self
 
 
 def _over_limit(kind: str, used_bytes: int, limit_bytes: int) -> str:
@@ -39,6 +55,7 @@ class Watchdog:
         self._strayed_to: set[str] = set()
         self._on_card_at = self.off_card_s = 0.0
         """At the latest reading: for how long the job had surely had no process on its cards."""
+        self.pids: set[int] = set()
         self.shared_with: set[object] = set()
         self._load_sum = self._load_count = 0
         if limits.mem_bytes and reader.settings.queue_mem_max_by == "auto":
@@ -70,6 +87,8 @@ class Watchdog:
         limits, self._job = self._limits, job
         if limits.budget_s and held_s >= 2 * limits.budget_s:
             return f"it ran for twice its budget of {format_span(limits.budget_s)}"
+        if limits.time_s and held_s >= limits.time_s:
+            return f"it reached its time limit of {format_span(limits.time_s)}"
         if limits.mem_bytes and not self._scope_ran_out:
             used_bytes = tree.memory_exceeds(self._members.living(), limits.mem_bytes)
             if used_bytes:
@@ -94,6 +113,7 @@ class Watchdog:
         if not lent and job.job_class == "bench":
             self._note_sharing(state, [gpu for gpu, _ in own])
         for _, card in own:
+            self.pids.update(card.pids_of.get(job.id, [])[: _PID_LIMIT - len(self.pids)])
             used_bytes = card.used_by.get(job.id, 0)
             self._peaks[card.id] = max(self._peaks.get(card.id, 0), used_bytes)
             if limits.vram_bytes and used_bytes > limits.vram_bytes:
@@ -113,7 +133,9 @@ class Watchdog:
         for card in state.cards:
             if (pid := card.strays.get(self._job.id)) and card.id not in self._strayed_to:
                 self._strayed_to.add(card.id)
-                self._say(f"job {self._job.id} is on GPU {card.device.index}, which it was not granted (pid {pid})")
+                self._say(
+                    f"job {self._job.public_id} is on GPU {card.device.index}, which it was not granted (pid {pid})"
+                )
 
     def _note_sharing(self, state: QueueState, gpus: list[Gpu]) -> None:
         jobs = [job for job in state.holders + state.waiters if set(job.gpus) & set(self._job.gpus)]

@@ -73,9 +73,12 @@ class Stop(Options):
 
 
 class Show(Options):
-    """Summarise a window or a process."""
+    """Summarise a window, a job of the queue, or a process."""
 
-    job_id: str | None = flag("", "the window's id", nargs="?", metavar="ID", group="required")
+    job_id: str | None = flag(
+        "", "the id of a window, a queued job or a sweep", nargs="?", metavar="ID", group="required"
+    )
+    last: bool = switch("--last", "your job of the queue that started last", group="required")
     pid: int | None = flag("--pid", "a process, running or finished", type="count", metavar="PID", group="required")
     gpu: list[int | str] | None = gpu_flag("with --pid: only on this GPU")
     verbose: bool = switch("-v --verbose", "each GPU too, with its processes and events")
@@ -83,6 +86,7 @@ class Show(Options):
 
     def run(self, marks: Marks) -> None:
         # Imported here because they take 100 ms, which `start` and `stop` should not pay.
+        from gpuwho.cli import queue_job
         from gpuwho.cli.render.job import summary
         from gpuwho.history.windows.processes import logged_indices
         from gpuwho.history.windows.summary import summarise_process, summarise_window
@@ -98,7 +102,19 @@ class Show(Options):
         elif self.gpu:
             raise InputError("--gpu goes with --pid; --verbose shows each GPU of a window")
         else:
-            found = summarise_window(self.state_dir, self.find(marks, self.job_id), mark_now, warn_once)
+            try:
+                window = self.find(marks, self.job_id)
+            except InputError:
+                lookup = self.lookup()
+                if not (
+                    target := queue_job.latest(lookup, self.uid())
+                    if self.last
+                    else queue_job.named(lookup, self.job_id)
+                ):
+                    raise
+                write(queue_job.show(target, self, self.json, self.verbose, mark_now))
+                return
+            found = summarise_window(self.state_dir, window, mark_now, warn_once)
         write(encode(found) + "\n" if self.json else summary(found, self.verbose, Style(self.no_color)))
 
 

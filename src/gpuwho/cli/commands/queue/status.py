@@ -1,17 +1,23 @@
 """Show the queue, and why each job waits."""
 
+import posix
 import time
 
-from gpuwho.cli.options import GlobalOptions, json_flag
+from gpuwho.cli.options import GlobalOptions, flag, json_flag, switch
 from gpuwho.cli.terminal import Style, warn, write
 from gpuwho.queue import job_log
 from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.queue.status import RECENT_S, describe
+from gpuwho.queue.submitted.pending import list_waiting
 
 _DRIVER_TIMEOUT_S = 5.0
 
 
 class Options(GlobalOptions):
+    me: bool = switch("--me", "only your own jobs")
+    done: bool = switch("--done", "the jobs that have ended, with their exit codes and logs")
+    failed: bool = switch("--failed", "those of them that did not succeed")
+    days: int | None = flag("--days", "with those two: how far back (default: 7)", type="days")
     json: bool = json_flag()
 
 
@@ -23,17 +29,27 @@ def read_state(reader: QueueReader) -> QueueState:
 
 def output(options: Options, reader: QueueReader, state: QueueState, now: float, style: Style) -> str:
     holds = job_log.holds_in(list(job_log.read_since(options.state_dir, now - RECENT_S)))
-    status = describe(state, state.verdicts(reader.settings.queue_aging_s), holds, now)
+    status = describe(state, state.verdicts(reader.settings.queue_aging_s), holds, now, list_waiting(options.state_dir))
+    if options.me:
+        status["jobs"] = [job for job in status["jobs"] if job["uid"] == posix.geteuid()]
     if options.json:
         from gpuwho.jsonline import encode
 
         return encode(status) + "\n"
     from gpuwho.cli.render.status import as_text
 
-    return as_text(status, style)
+    return as_text(status, style, options.me)
 
 
 def main(options: Options) -> None:
+    if options.done or options.failed or options.days:
+        from gpuwho.cli.render.results import listing
+
+        records = options.lookup((options.days or 7) * 86400).done(posix.geteuid() if options.me else None)
+        records = [record for record in records if record.has_failed or not options.failed]
+        none = f"No job{' of yours' * options.me} has {'failed' if options.failed else 'ended'} lately."
+        write(listing(records, options.json, Style(options.no_color), none))
+        return
     reader, now = QueueReader(options.lenient_snapshotter()), time.time()
     if options.simulated:
         from gpuwho.demo.queue import staged_state

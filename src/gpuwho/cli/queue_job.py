@@ -1,0 +1,71 @@
+"""`gpuwho job show` for a job of the queue: its result, and a summary of the time that it had its cards."""
+
+from gpuwho import places
+from gpuwho.cli.options import GlobalOptions
+from gpuwho.cli.render import job as job_text
+from gpuwho.cli.render.results import table
+from gpuwho.cli.terminal import Style, warn_once
+from gpuwho.devices import Device
+from gpuwho.errors import DriverError, InputError
+from gpuwho.history.windows.summary import MarkNow, summarise_window
+from gpuwho.history.windows.window_files import Mark, Window
+from gpuwho.jsonline import encode
+from gpuwho.live.runtime import leases
+from gpuwho.procs.clock import Clock
+from gpuwho.procs.user_names import user_names
+from gpuwho.queue.results.lookup import Lookup, NoSuchJob
+from gpuwho.queue.results.records import Record
+from gpuwho.queue.results.targets import Target
+from gpuwho.text import inert
+
+
+def named(lookup: Lookup, text: str | None) -> Target | None:
+    try:
+        return lookup.find(text or "")
+    except NoSuchJob:
+        return None
+
+
+def latest(lookup: Lookup, uid: int) -> Target:
+    """Of those that have started. A sweep stands for its latest task."""
+    records = [record for target in lookup.of_user(uid) for record in target.records() if record.began is not None]
+    if not records:
+        raise InputError("no job of yours has been started by the queue lately")
+    return lookup.find(max(records, key=lambda record: record.began or 0).job.public_id)
+
+
+def _window(record: Record, began: float, options: GlobalOptions) -> Window:
+    """Nobody read the counters at its ends, which would have slowed the hand-over. The collector's readings serve."""
+    job = record.job
+    try:
+        known = {gpu.uuid: gpu.device for gpu in options.snapshotter().snapshot(with_leases=False).gpus}
+    except DriverError:
+        known = {}
+
+    def mark(moment: float) -> Mark:
+        return Mark(Clock(moment, 0.0, None, None), {}, blind=True)
+
+    lease = None if job.result else leases.read_lease(places.runtime_dir(), job.id)
+    pids = (*leases.survivors(lease), lease.wrapper[0]) if lease else job.pids
+    end = mark(job.ended) if job.result else None
+    cards = [known.get(card_id) or Device(card_id, -1) for card_id in job.gpus]
+    return Window(job.public_id, job.uid, cards, mark(began), end, True, job.id, not record.is_end_known, pids)
+
+
+def show(target: Target, options: GlobalOptions, as_json: bool, verbose: bool, mark_now: MarkNow) -> str:
+    records, user, style = target.records(), user_names({target.job.uid})[target.job.uid], Style(options.no_color)
+    if target.is_sweep:
+        head = {"id": target.id, "name": target.job.name or None, "uid": target.job.uid, "user": user}
+        head |= {"state": "done" if target.is_done() else "open", "failed": len(target.failures())}
+        if as_json:
+            return encode(head | {"tasks": [record.to_json(user) for record in records]}) + "\n"
+        return "\n".join([*table(records, style), inert(target.outcome())]) + "\n"
+
+    (record,) = records
+    facts = record.to_json(user)
+    about = [f"it {record.outcome()}", f"command: {record.job.cmd}", *[f"log: {record.log}"] * bool(record.log)]
+    if record.began is None or not record.job.gpus:
+        return (encode(facts) if as_json else "\n  ".join(map(inert, [f"job {target.id} of {user}", *about]))) + "\n"
+    found = summarise_window(options.state_dir, _window(record, record.began, options), mark_now, warn_once)
+    found |= facts
+    return encode(found) + "\n" if as_json else job_text.summary(found, verbose, style, about)

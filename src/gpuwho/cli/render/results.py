@@ -1,0 +1,63 @@
+"""Jobs with their results, as a table."""
+
+import time
+
+from gpuwho.cli.render.columns import Cell, cells, lay_out
+from gpuwho.cli.terminal import CYAN, DIM, GREEN, RED, Style
+from gpuwho.jsonline import encode
+from gpuwho.procs.user_names import user_names
+from gpuwho.queue.results.records import Record
+from gpuwho.text import cut, inert
+from gpuwho.units import format_span
+
+_ROWS_ON_A_TERMINAL = 100
+_COMMAND_COLUMNS = 32
+_HEADINGS = ("id", "user", "name", "exit", "time", "ended", "command", "log")
+_NAMED_LIMIT = 3
+
+
+def _row(record: Record, user: str, command_columns: int | None) -> list[Cell]:
+    job, result = record.job, record.job.result
+    if not result:
+        code = "waiting" if record.began is None else "running"
+    else:
+        code = "lost" if result.exit_code is None else str(result.exit_code)
+    return [
+        (job.public_id, DIM),
+        (user, CYAN),
+        (job.name or ("" if job.label == user else job.label), None),
+        (code, RED if record.has_failed else GREEN if result else None),
+        ("-" if record.run_s is None else format_span(record.run_s), None),
+        (time.strftime("%m-%d %H:%M", time.localtime(min(job.ended, 1e11))) if result else "-", None),
+        *cells(cut(inert(job.cmd), command_columns), record.log or ""),
+    ]
+
+
+def _notes(records: list[Record]) -> list[str]:
+    """Why jobs were stopped or lost; each reason once."""
+    ids: dict[str, list[str]] = {}
+    for record in records:
+        if record.job.result and record.job.result.ending != "exited":
+            ids.setdefault(record._replace(is_end_known=False).outcome(), []).append(record.job.public_id)
+    more = {why: f" and {len(named) - _NAMED_LIMIT} more" * (len(named) > _NAMED_LIMIT) for why, named in ids.items()}
+    return [inert(f"{', '.join(named[:_NAMED_LIMIT])}{more[why]}: it {why}.") for why, named in ids.items()]
+
+
+def table(records: list[Record], style: Style) -> list[str]:
+    """A log's path is never cut, so that it can be copied."""
+    names, command_columns = user_names({record.job.uid for record in records}), style.columns and _COMMAND_COLUMNS
+    rows = [_row(record, names[record.job.uid], command_columns) for record in records]
+    headings = [name * any(row[place][0] for row in rows) for place, name in enumerate(_HEADINGS)]
+    lines = lay_out([cells(*headings, color=DIM), *rows], "<<<>><<<", style.wrapping())
+    return lines + [style.paint(note, DIM) for note in _notes(records)]
+
+
+def listing(records: list[Record], as_json: bool, style: Style, if_none: str) -> str:
+    if as_json:
+        names = user_names({record.job.uid for record in records})
+        return encode({"t": int(time.time()), "jobs": [each.to_json(names[each.job.uid]) for each in records]}) + "\n"
+    shown = records[-_ROWS_ON_A_TERMINAL:] if style.columns else records
+    more = [f"These are the latest {len(shown)} of {len(records)}; a pipe or --json gets all."] * (
+        len(shown) < len(records)
+    )
+    return "\n".join(table(shown, style) + more if records else [if_none]) + "\n"

@@ -1,0 +1,46 @@
+"""By when each waiter will have started, where the time limits ahead of it say. No clock, no files."""
+
+from gpuwho.live.runtime.job import NEVER, Job
+from gpuwho.queue.policy import DeviceLanes, Terms, Verdict
+
+
+def latest_starts(
+    verdicts: list[Verdict], holders: list[Job], cards: list[DeviceLanes], terms: Terms
+) -> dict[str, float]:
+    """By id. It plays the queue forward in its present order, with every job running to its limit."""
+    if all(job.limit_s == NEVER for job in holders):
+        return {}
+    lenders = [verdict.job for verdict in verdicts if verdict.job.command]
+    free_at: dict[DeviceLanes, list[float]] = {}
+    for card in cards:
+        if not (card.trouble or card.withheld or card.outsider or any(card.id in job.gpus for job in lenders)):
+            ends = [terms.latest_end(job) for job in holders if card.id in job.gpus]
+            free_at[card] = sorted(ends + [terms.now] * card.lanes)[-card.lanes :]
+
+    starts: dict[str, float] = {}
+    turns_left = {verdict.job.id: verdict.job.more + 1 for verdict in verdicts}
+    last_turn = {verdict.job.id: verdict for verdict in verdicts}
+    # A job that slips in ahead of a reservation starts now, wherever it is in the order.
+    for verdict in sorted(verdicts, key=lambda verdict: not verdict.gpus):
+        job = verdict.job
+        if verdict.cause in ("paused", "passed_over", "quota") or job.command:
+            continue
+        # A job that asks for memory is sure of it only on a card of its own.
+        lane = -1 if job.vram and not verdict.gpus else 0
+        suitable = [
+            card for card in free_at if (card.id in verdict.gpus if verdict.gpus else card.could_ever_suit(job))
+        ]
+        chosen = sorted(suitable, key=lambda card: free_at[card][lane])[: job.count]
+        if len(chosen) == job.count:
+            start = max([free_at[card][lane] for card in chosen])
+            if start < NEVER:
+                starts.setdefault(job.id, start)
+            for card in chosen:
+                free_at[card] = sorted(
+                    [max(moment, start) for moment in free_at[card][1:]] + [start + job.limit_s + terms.grace_s]
+                )
+        turns_left[job.id] -= 1
+        # The rest of a long sweep is not in the order, and may come before anything that follows.
+        if turns_left[job.id] > 0 and verdict is last_turn[job.id]:
+            break
+    return starts

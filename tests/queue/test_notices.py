@@ -61,7 +61,8 @@ def test_a_failed_delivery_changes_no_result(server, receiver, desk):
         2,
     )
     assert "secret" not in result.stderr
-    assert desk.wait(job_id := desk.submit(*flags)) == 0
+    job_id = desk.submit(*flags)
+    assert desk.wait(job_id) == 0
     eventually(lambda: server.output("logs", job_id).count("answered 500") == 2)
 
 

@@ -151,11 +151,11 @@ class Server:
         """The living processes that `submit` started for this server, and their commands."""
         if not any(self.state_dir.glob("spool/submitted.*")):
             return []
-        own, found = {child.pid for child in self._children} | {os.getpid()}, []
+        own, found = {child.pid for child in self._children} | {os.getsid(0)}, []
         marker = f"GPUWHO_RUNTIME_DIR={self.runtime_dir}\0".encode()
         for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
             with contextlib.suppress(OSError):
-                found += [pid] * (pid not in own and marker in Path(f"/proc/{pid}/environ").read_bytes())
+                found += [pid] * (os.getsid(pid) not in own and marker in Path(f"/proc/{pid}/environ").read_bytes())
         return found
 
     def kill_detached(self):

@@ -36,7 +36,7 @@ def write_sweep(state_dir: str, now: float) -> None:
 
     pending, lock = Pending(job, folder), PendingLock(folder, job.id)
     pending.left, pending.is_sweep = len(journal.waiting), True
-    pending.cause, pending.why = "at_once", "at most 1 of its tasks run at once"
+    pending.cause, pending.why = "at_once", "it runs at most 1 of its tasks at once"
     # This process plays the runner until the demo ends.
     lock.take()
     lock.publish(pending)

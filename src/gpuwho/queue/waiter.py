@@ -39,6 +39,7 @@ class Waiter:
         self._needs_met: object = None
         self._cause = ""
         self._next_in_line: Job | None = None
+        self.before_claim: Callable[[], None] = lambda: None
         self.why = ""
         self.seen = QueueState()
 
@@ -88,6 +89,7 @@ class Waiter:
         own = next((verdict for verdict in verdicts if verdict.job is job), None) or self._verdict_after(verdicts)
         if own.gpus:
             self._next_in_line = next((v.job for v in verdicts if not v.gpus and v.job.id != job.id), None)
+            self.before_claim()
             if not (holder := take_lanes(self._reader, job, own.gpus, state)):
                 # Two claimants may both have backed off. A random delay keeps them from colliding again.
                 time.sleep(os.urandom(1)[0] / 50_000)

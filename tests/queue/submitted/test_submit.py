@@ -130,7 +130,7 @@ def test_logs_are_followed_from_before_the_start_to_the_end(server, queue, desk)
     ],
 )
 def test_what_is_refused_leaves_nothing(server, desk, words, message):
-    assert message in server.error("submit", *words, cwd=desk.folder)
+    assert message in server.error("submit", *words, cwd=desk.folder, code=127 if "not found" in message else 1)
     assert (desk.stored(), server.detached()) == ([], [])
 
 
@@ -229,7 +229,7 @@ def test_files_planted_in_the_spool_harm_nobody(server, shared_queue, desk):
     echo "$0" >{job_id}.journal; chmod -R a+rX .; chmod 0 ../submitted.{BO}.b"""
     subprocess.run(["sh", "-ec", script, header], check=True, **as_user(BO) | {"cwd": real.parent})
     keywords = desk.keywords(ANA)
-    assert (server.json("status", **keywords)["jobs"], list(desk.done(**keywords))) == ([], [job_id])
+    assert (server.json("status", **keywords)["jobs"], list(desk.done("--me", **keywords))) == ([], [job_id])
     assert finish(server.start("wait", "--job", job_id, **keywords)).returncode == 0
     assert json.loads(server.output("job", "show", job_id, "--json", **keywords))["uid"] == ANA
 

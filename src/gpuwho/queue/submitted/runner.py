@@ -41,7 +41,6 @@ class Runner:
         self._pending = Pending(journal.plan.job.copy(), journal.folder)
         self._pending.job.wrapper, self._pending.is_sweep = identify(os.getpid()), journal.plan.array is not None
         self._next: Task | None = None
-        self._deadline = NEVER
         self._wrappers: dict[int, Task] = {}
         self._has_news, self._news_at, self._rest_until = False, 0.0, 0.0
         self._news_pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -99,13 +98,13 @@ class Runner:
         self._rest_until, self._pending.cause, self._pending.why = time.monotonic() + _REST_S, "trouble", why
 
     def _withdraw(self) -> None:
-        if task := self._next:
-            self._next = None
-            signal.set_wakeup_fd(-1)
+        task, self._next = self._next, None
+        if task:
             task.ticket.let_go()
             task.ticket.leave()
 
     def _queue_next(self, granted: Task | None = None) -> None:
+        """`granted` is about to claim its lanes."""
         journal, plan, pending = self._journal, self._plan, self._pending
         if self._next or time.monotonic() < self._rest_until:
             return
@@ -116,7 +115,7 @@ class Runner:
         if number is None:
             return
         if room < 1:
-            pending.cause, pending.why = "at_once", f"at most {plan.at_once} of its tasks run at once"
+            pending.cause, pending.why = "at_once", f"it runs at most {plan.at_once} of its tasks at once"
             return
         try:
             if awaited := self._awaited():
@@ -129,7 +128,6 @@ class Runner:
         job.task, job.more = plan.task_id(number), min(room, len(journal.waiting) - len(starting)) - 1
         job.cmd = public_command(self._request.words_of(None if plan.array is None else number), self._reader)
         self._next = Task(journal, self._request, number, Ticket(self._reader, job))
-        self._deadline = time.monotonic() + (self._request.timeout_s or NEVER)
         self._next.ticket.write()
 
     def _give_up(self, why: str) -> None:
@@ -155,24 +153,35 @@ class Runner:
         if not (task := self._next):
             self._sleep()
             return
+
+        def queue_successor() -> None:
+            """Before the claim, so that the sweep is never out of the queue and later jobs cannot slip past it."""
+            self._next = None
+            self._queue_next(task)
+
+        waiter, holder = task.ticket.waiter, None
+        waiter.before_claim, deadline = queue_successor, task.queued_at + (self._request.timeout_s or NEVER)
         signal.set_wakeup_fd(task.ticket.wakeup.descriptor, warn_on_full_buffer=False)
-        if holder := task.ticket.waiter.wait(self._deadline, lambda: self._has_news):
+        try:
+            holder = waiter.wait(deadline, lambda: self._has_news or self._next is not task)
+        finally:
+            signal.set_wakeup_fd(-1)
+            if not holder and self._next is not task:
+                self._withdraw()
+                self._next = task
+        if holder:
             self._hand_over(task, holder)
-        elif time.monotonic() >= self._deadline:
-            self._give_up(f"timed out after {self._request.timeout_s:g} s: {task.ticket.waiter.why}")
+        elif time.monotonic() >= deadline:
+            self._give_up(f"timed out after {self._request.timeout_s:g} s: {waiter.why}")
 
     def _hand_over(self, task: Task, holder: Job) -> None:
-        signal.set_wakeup_fd(-1)
-        self._next = None
         # The wrapper takes these signals once it is ready for them.
         signal.pthread_sigmask(signal.SIG_BLOCK, _NEWS)
         try:
-            # Before this task can end, or what was submitted after the sweep could have its lanes.
-            self._queue_next(task)
             if not (pid := os.fork()):
                 self._become_wrapper(task, holder)
             self._wrappers[pid] = task
-        except BaseException:
+        except OSError:
             task.ticket.leave()
             raise
         finally:

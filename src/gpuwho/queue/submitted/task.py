@@ -31,6 +31,7 @@ def write_to_log(path: str) -> None:
 class Task(Hooks):
     def __init__(self, journal: Journal, request: Request, number: int, ticket: Ticket) -> None:
         self.journal, self.request, self.number, self.ticket = journal, request, number, ticket
+        self.queued_at = time.monotonic()
 
     def begin(self, holder: Job, lock: PendingLock) -> bool:
         """False if it is not to run. Raises OSError if that cannot be recorded, and it is then still waiting."""

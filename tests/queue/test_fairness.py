@@ -1,6 +1,11 @@
 """The administrator's two rules: a limit for each user, and an order by recent use."""
 
-from gpuwho.live.runtime.recent_use import publish_recent_use
+import time
+
+import pytest
+
+from gpuwho.live.runtime.recent_use import publish_recent_use, read_recent_use
+from tests.support import logs
 from tests.support.conditions import eventually
 from tests.support.submitting import HELD
 
@@ -43,3 +48,19 @@ def test_by_use_the_lightest_user_goes_first(server, shared_queue):
     assert order() == [CY, BO, BO, ANA, ANA]
     (server.runtime_dir / "recent-use").unlink()
     assert order() == [ANA, BO, CY, ANA, BO]
+
+
+@pytest.mark.parametrize("flags", [[], ["--follow"]])
+def test_the_collector_publishes_card_hours_that_halve_each_week(server, queue, flags):
+    noon = time.time() // 86400 * 86400 - 43_200
+    for pid, (user, days, hours) in enumerate(
+        [("root", 0, 4), (str(BO), 14, 8), (str(BO), 7, 2), ("no-account", 1, 9), (str(CY), 70, 9)]
+    ):
+        logs.append(server.state_dir, *logs.job(int(noon) - days * 86400, hours, pid=pid + 1, user=user))
+    server.output("collect")
+    assert not (server.runtime_dir / "recent-use").exists()
+    queue.configure('order = "use"')
+    server.start("collect", *flags)
+    hours = eventually(lambda: read_recent_use(str(server.runtime_dir)))
+    weight = 0.5 ** ((time.time() - noon) / 604_800)
+    assert hours == pytest.approx({0: 4 * weight, BO: 3 * weight}, rel=0.01)

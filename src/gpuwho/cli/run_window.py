@@ -50,3 +50,4 @@ class RunWindow(Hooks):
                 self._messages.write(job_text.summary(summary, False, Style(no_color=True)))
             except (GpuwhoError, OSError) as error:
                 self._messages.warn(f"cannot summarise job {self._job_id!r}: {error}")
+        self._messages.flush()

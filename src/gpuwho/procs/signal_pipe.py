@@ -16,7 +16,7 @@ class SignalPipe:
 
     def __init__(self, numbers: Collection[int]) -> None:
         self._reading_end, self._writing_end = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        self._poller = select.poll()
+        self._numbers, self._poller = numbers, select.poll()
         self._poller.register(self._reading_end, select.POLLIN)
         for number in numbers:
             send_signal_to_pipe(number, self._writing_end)
@@ -28,6 +28,13 @@ class SignalPipe:
             return None
         number, code, uid = memoryview(os.read(self._reading_end, 12)).cast("i")
         return number, code > 0, uid % (1 << 32)
+
+    def close(self, ignored: int) -> None:
+        """From now on that signal is ignored, and the others have their default actions."""
+        for number in self._numbers:
+            signal.signal(number, signal.SIG_IGN if number == ignored else signal.SIG_DFL)
+        os.close(self._reading_end)
+        os.close(self._writing_end)
 
     def suspend(self, number: int) -> None:
         """Stops this process, as that signal would if it were not caught."""

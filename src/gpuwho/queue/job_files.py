@@ -15,6 +15,10 @@ _TICKET_DESCRIPTOR = 20
 _SWEPT_AT_ONCE = 50
 
 
+def copy_for_command(ticket_descriptor: int) -> int:
+    return fcntl.fcntl(ticket_descriptor, fcntl.F_DUPFD, _TICKET_DESCRIPTOR)
+
+
 def write_ticket(runtime_dir: str, job: Job) -> int:
     """Returns the descriptor that keeps the ticket locked. The command inherits it."""
     draft = f"{runtime_dir}/{QUEUE}/.{job.id}"
@@ -26,7 +30,7 @@ def write_ticket(runtime_dir: str, job: Job) -> int:
         files.write_all(descriptor, kvlines.encode(job.to_fields()))
         os.fchmod(descriptor, 0o644)
         os.rename(draft, leases.ticket_path(runtime_dir, job.id))
-        return fcntl.fcntl(descriptor, fcntl.F_DUPFD, _TICKET_DESCRIPTOR)
+        return copy_for_command(descriptor)
     except BaseException:
         files.remove(draft)
         raise

@@ -120,7 +120,7 @@ class GpuLease:
         self._ticket = ticket = Ticket(reader, job)
         self._state_dir = places.state_dir()
         self._job, self._record = job, OpenRecord(self._state_dir, job)
-        ticket.explain = lambda why: _log.warning("gpuwho: job %s is waiting: %s", job.id, why)
+        ticket.waiter.explain = lambda why: _log.warning("gpuwho: job %s is waiting: %s", job.id, why)
         ticket.write()
         os.set_inheritable(ticket.lock, False)
         if not (holder := ticket.waiter.wait(time.monotonic() + (self._timeout_s or NEVER))):
@@ -150,7 +150,6 @@ class GpuLease:
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
         self._earlier_variables = {}
-        ticket.let_go()
         ticket.leave()
         job = self._job.finished(result, time.time())
         lines = [job_log.result_line(job)]

@@ -27,7 +27,7 @@ _OTHER_RULES_LIMIT = 16
 
 class Waiter:
     def __init__(self, reader: QueueReader, job: Job, wakeup: Wakeup, explain: Callable[[str], None]) -> None:
-        self._reader, self._job, self._wakeup, self._explain = reader, job, wakeup, explain
+        self._reader, self._job, self._wakeup, self.explain = reader, job, wakeup, explain
         self._runtime_dir, self._folder = reader.runtime_dir, f"{reader.runtime_dir}/{QUEUE}"
         self._offers = Offers(reader, job.id)
         self._is_woken = False
@@ -38,7 +38,7 @@ class Waiter:
         self._needs: set[int] = set()
         self._needs_met: object = None
         self._cause = ""
-        self._next_in_line: Job | None = None
+        self.next_in_line: Job | None = None
         self.before_claim: Callable[[], None] = lambda: None
         self.why = ""
         self.seen = QueueState()
@@ -67,8 +67,8 @@ class Waiter:
 
     def wake_next(self) -> None:
         """The next waiter then reads the queue ahead of its turn. It may also have to take over as poller."""
-        if self._next_in_line:
-            unanswered_for(self._runtime_dir, self._next_in_line, WAKE)
+        if self.next_in_line:
+            unanswered_for(self._runtime_dir, self.next_in_line, WAKE)
 
     def look(self, deadline: float) -> Job | None:
         """Takes the lanes, if they are this job's. Otherwise wakes whoever they are for."""
@@ -88,7 +88,7 @@ class Waiter:
         verdicts = self._offers.settle(state)
         own = next((verdict for verdict in verdicts if verdict.job is job), None) or self._verdict_after(verdicts)
         if own.gpus:
-            self._next_in_line = next((v.job for v in verdicts if not v.gpus and v.job.id != job.id), None)
+            self.next_in_line = next((v.job for v in verdicts if not v.gpus and v.job.id != job.id), None)
             self.before_claim()
             if not (holder := take_lanes(self._reader, job, own.gpus, state)):
                 # Two claimants may both have backed off. A random delay keeps them from colliding again.
@@ -112,7 +112,7 @@ class Waiter:
     def _say(self, cause: str, why: str) -> None:
         # The figures of memory change all the time.
         if why != self.why and not cause == self._cause == "memory":
-            self._explain(why)
+            self.explain(why)
         self._cause, self.why = cause, why
 
     def _wake_those_with_other_rules(self) -> None:

@@ -173,7 +173,7 @@ class Collector:
             stay.who.cmd = redact(stay.who.cmd)
         seen, snapshot = observer.observe(self._snapshotter, checkpoint.open, redact, timeout_s)
         self._listings = seen.listings if snapshot else None
-        self._summariser.note_tick(checkpoint.observed_until, seen.now)
+        self._summariser.note_tick(checkpoint.observed_until, seen.now, self._snapshotter.settings.queue_order == "use")
         tick = Tick(checkpoint, seen)
         self._store.add(tick.events, tick.usage)
         self._unechoed += tick.events

@@ -41,6 +41,14 @@ def open_log(path: str) -> int:
     return descriptor
 
 
+def write_to_log(path: str) -> None:
+    """From now on, this process's stdout and stderr."""
+    descriptor = open_log(path)
+    os.dup2(descriptor, 1)
+    os.dup2(descriptor, 2)
+    os.close(descriptor)
+
+
 def check_log(path: str) -> None:
     """Raises OSError now, if the first task could not write. NFS reports a full quota only when data is flushed."""
     is_new = not os.path.lexists(path)

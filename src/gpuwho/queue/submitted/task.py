@@ -1,87 +1,102 @@
-"""The process that the runner forks for a task that has its lanes. It is that task's wrapper."""
+"""Running one task that has been granted its lanes. A wrapper that the runner forked does this."""
 
 import contextlib
 import os
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime.job import Job, Result
 from gpuwho.queue import job_files
 from gpuwho.queue.submitted.journal import Journal
-from gpuwho.queue.submitted.logs import open_log
-from gpuwho.queue.submitted.pending import PendingLock
+from gpuwho.queue.submitted.logs import write_to_log
 from gpuwho.queue.submitted.request import Request
-from gpuwho.queue.ticket import Ticket
+from gpuwho.queue.ticket import Place
 from gpuwho.queue.wrapper.command import CannotRun, Command
 from gpuwho.queue.wrapper.members import identify
 from gpuwho.queue.wrapper.run import Hooks, Run
-from gpuwho.queue.wrapper.variables import JobVariables
 from gpuwho.queue.wrapper.watchdog import Limits
 
 
-def write_to_log(path: str) -> None:
-    """From now on, this process's stdout and stderr."""
-    descriptor = open_log(path)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    os.close(descriptor)
+class Grant(NamedTuple):
+    number: int
+    holder: Job
+    variables: dict[str, str]
+    warnings: list[str]
+    next_in_line: Job | None
+
+
+class Submission(NamedTuple):
+    """What is the same for all of its tasks."""
+
+    journal: Journal
+    request: Request
+    state_dir: str
+    say: Callable[[str], None]
+    more_hooks: Callable[[Grant], list[Hooks]]
 
 
 class Task(Hooks):
-    def __init__(self, journal: Journal, request: Request, number: int, ticket: Ticket) -> None:
-        self.journal, self.request, self.number, self.ticket = journal, request, number, ticket
-        self.queued_at = time.monotonic()
+    def __init__(self, submission: Submission, grant: Grant, place: Place, on_nearly_free: Callable[[], None]) -> None:
+        """`on_nearly_free` is called just before the lanes are given up, if this process could run another task."""
+        self._submission, self._grant, self._place, self._on_nearly_free = submission, grant, place, on_nearly_free
+        self._journal, self._pid, self._is_reusable = submission.journal, os.getpid(), False
 
-    def begin(self, holder: Job, lock: PendingLock) -> bool:
-        """False if it is not to run. Raises OSError if that cannot be recorded, and it is then still waiting."""
-        is_begun = False
+    def begin(self) -> bool:
+        """False if it is not to run. Raises OSError if its start cannot be recorded, and it is then still waiting."""
+        is_begun, holder = False, self._grant.holder
         try:
-            self.ticket.job.wrapper = holder.wrapper = identify(os.getpid())
-            job_files.amend_lease(self.ticket.reader.runtime_dir, holder.id, holder.wrapper_fields())
-            is_begun = self.journal.start(self.number, holder)
+            holder.wrapper = identify(self._pid)
+            job_files.amend_lease(self._place.reader.runtime_dir, holder.id, holder.wrapper_fields())
+            is_begun = self._journal.start(self._grant.number, holder)
         finally:
-            # Until now, a new runner could have taken this task for one that waits.
-            lock.let_go()
             if not is_begun:
-                self.ticket.leave()
+                self._place.leave()
         return is_begun
 
-    def run(
-        self, holder: Job, state_dir: str, say: Callable[[str], None], more_hooks: Callable[[], list[Hooks]]
-    ) -> None:
-        request, plan, reader = self.request, self.journal.plan, self.ticket.reader
-        in_sweep, attempt = None if plan.array is None else self.number, self.journal.attempts[self.number]
+    def run(self) -> None:
+        (journal, request, state_dir, say, more_hooks), grant = self._submission, self._grant
+        in_sweep, count = None if journal.plan.array is None else grant.number, journal.attempts[grant.number].count
         try:
-            write_to_log(plan.fill(request.log, self.number))
-            if attempt.count > 1:
-                say(f"attempt {attempt.count} of job {holder.task}, at {time.strftime('%Y-%m-%d %H:%M:%S')}")
+            write_to_log(journal.plan.fill(request.log, grant.number))
+            if count > 1:
+                say(f"attempt {count} of job {grant.holder.task}, at {time.strftime('%Y-%m-%d %H:%M:%S')}")
+            for warning in grant.warnings:
+                say(warning)
             os.chdir(request.folder)
             os.umask(request.umask)
             command = Command(request.words_of(in_sweep), request.environment_of(in_sweep))
-            variables = JobVariables(
-                reader.snapshotter, command.words, request.indices, self.ticket.waiter.seen.gpus, say
-            )
-            run = Run(self.ticket, command, self._limits(holder), state_dir, say, [*more_hooks(), self])
-            run.execute(variables, None, holder)
+            hooks, limits = more_hooks(grant), self._limits()
+            # Other hooks can be slow after the end, and a memory limit moves this process into the task's scope.
+            self._is_reusable = not (hooks or limits.mem_bytes)
+            Run(self._place, command, limits, state_dir, say, [*hooks, self]).hold(grant.variables, self._is_cancelled)
         except (GpuwhoError, OSError) as error:
             why = f"{error.filename or 'the queue'}: {error.strerror}" if isinstance(error, OSError) else str(error)
             say(why)
-            result = (
-                Result("exited", error.exit_code)
-                if isinstance(error, CannotRun)
-                else Result("stopped", why=f"it could not start: {why}")
-            )
-            self.on_result(holder.finished(result, time.time()))
-            self.ticket.leave()
+            failure = Result("stopped", why=f"it could not start: {why}")
+            result = Result("exited", error.exit_code) if isinstance(error, CannotRun) else failure
+            self._is_reusable = False
+            self.on_result(grant.holder.finished(result, time.time()))
+            self._place.leave()
 
-    def _limits(self, job: Job) -> Limits:
-        limits, request = Limits(), self.request
+    def _limits(self) -> Limits:
+        limits, request, job = Limits(), self._submission.request, self._grant.holder
         limits.budget_s, limits.time_s, limits.warning = job.budget_s, job.time_s, request.warning
         limits.stall_s, limits.mem_bytes, limits.vram_bytes = request.stall_s, request.mem_bytes, request.vram_bytes
-        return limits.tighten(self.ticket.reader.settings)
+        self._place.reader.reload()
+        return limits.tighten(self._place.reader.settings)
+
+    def _is_cancelled(self) -> str | None:
+        """The signal alone could have been meant for the task before."""
+        with contextlib.suppress(GpuwhoError, OSError):
+            self._journal.refresh()
+        return self._journal.attempts[self._grant.number].cancelled
 
     def on_result(self, job: Job) -> None:
         # On a full disk the task will count as lost.
         with contextlib.suppress(GpuwhoError, OSError):
-            self.journal.end(self.number, job.id, job.result or Result("lost"), job.pids)
+            self._journal.end(self._grant.number, job.id, job.result or Result("lost"), job.pids)
+        # The process that follows a task's survivors is another one.
+        if self._is_reusable and os.getpid() == self._pid and job.result and job.result.ending != "lost":
+            self._on_nearly_free()

@@ -28,6 +28,9 @@ class TurnPipe:
         self._job, self._wait_s = job, max(job.since - job.arrived, 0.0)
         self._since = self.last_turn = time.monotonic()
 
+    def close(self) -> None:
+        os.close(self._descriptor)
+
     def held_s(self) -> float:
         return self._held_s + (0 if self.lent else time.monotonic() - self._since)
 

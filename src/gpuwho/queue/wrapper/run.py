@@ -13,7 +13,7 @@ from gpuwho.queue import job_files, job_log
 from gpuwho.queue.cancel import CANCEL_SIGNAL
 from gpuwho.queue.fairness import note_served
 from gpuwho.queue.open_records import OpenRecord
-from gpuwho.queue.ticket import Ticket
+from gpuwho.queue.ticket import Place, Ticket
 from gpuwho.queue.turns.api import JOB_VARIABLE
 from gpuwho.queue.wrapper.command import CannotRun, Command
 from gpuwho.queue.wrapper.supervisor import ENDING, Supervisor, unignored
@@ -55,31 +55,46 @@ class Hooks:
 
 
 class Run:
+    """If the command leaves processes behind, `queue` and `hold` return twice: at once, and later in the background."""
+
     def __init__(
         self,
-        ticket: Ticket,
+        place: Place,
         command: Command,
         limits: Limits,
         state_dir: str,
         say: Callable[[str], None],
         hooks: list[Hooks],
     ) -> None:
-        self._ticket, self._job, self._state_dir, self._say = ticket, ticket.job, state_dir, say
-        self._runtime_dir, self._command, self._hooks = ticket.reader.runtime_dir, command, hooks
-        self._supervisor = Supervisor(ticket.reader, ticket.job, limits, say)
-        self._open_record, self._recorded_at = OpenRecord(state_dir, ticket.job), 0.0
-        self._supervisor.on_sample, ticket.explain = self._record_progress, self._explain
+        self._place, self._job, self._state_dir, self._say = place, place.job, state_dir, say
+        self._runtime_dir, self._command, self._hooks = place.reader.runtime_dir, command, hooks
+        self._supervisor = Supervisor(place.reader, place.job, limits, say)
+        self._open_record, self._recorded_at = OpenRecord(state_dir, place.job), 0.0
+        self._supervisor.on_sample = self._record_progress
 
-    def execute(self, variables: JobVariables, timeout_s: float | None, holder: Job | None = None) -> Result:
-        """With a `holder`, the wait is over already.
+    def queue(self, ticket: Ticket, variables: JobVariables, timeout_s: float | None) -> Result:
+        """Waits for lanes with this ticket, which is the job's place, and then runs the command."""
+        return self._execute(
+            lambda: self._wait(ticket, timeout_s), lambda: variables.for_grant(self._job.gpus, ticket.waiter.seen.gpus)
+        )
 
-        If the command leaves processes behind, this returns twice: at once, and later in the background.
-        """
+    def hold(self, variables: dict[str, str], why_cancelled: Callable[[], str | None]) -> Result:
+        """For a job that has its lanes already. This process can run another afterwards."""
+        self._supervisor.why_cancelled = why_cancelled
+        self._supervisor.catch_signals()
+        result = self._execute(
+            lambda: Result("stopped", why=why) if (why := why_cancelled()) else self._begin(self._job),
+            lambda: variables,
+        )
+        self._supervisor.close()
+        return result
+
+    def _execute(self, get_lanes: Callable[[], Result | None], variables: Callable[[], dict[str, str]]) -> Result:
         supervisor = self._supervisor
         try:
-            result = self._accept(holder) if holder else self._queue(timeout_s)
+            result = get_lanes()
             began = time.monotonic()
-            result = result or self._hold(variables)
+            result = result or self._run_command(variables())
             ended = time.monotonic()
             if supervisor.is_handed_on:
                 self._open_record.update(supervisor.turn_pipe.present(self._job), time.time())
@@ -92,10 +107,10 @@ class Run:
             for hooks in self._hooks:
                 hooks.on_result(done)
         except BaseException:
-            self._ticket.leave()
+            self._place.leave()
             self._open_record.remove()
             raise
-        self._ticket.leave()
+        self._place.leave()
         self._record(done, began, ended)
         if not self._job.more:
             job_files.sweep(self._runtime_dir)
@@ -103,17 +118,18 @@ class Run:
             hooks.on_left()
         return result
 
-    def _queue(self, timeout_s: float | None) -> Result | None:
+    def _wait(self, ticket: Ticket, timeout_s: float | None) -> Result | None:
         """None: the job has its lanes."""
-        waiter = self._ticket.waiter
+        waiter = ticket.waiter
+        waiter.explain = lambda why: self._explain(why, is_first=not waiter.why)
         try:
             try:
                 # If another thread takes the signal, this is what wakes the one that handles it.
-                signal.set_wakeup_fd(self._ticket.wakeup.descriptor, warn_on_full_buffer=False)
+                signal.set_wakeup_fd(ticket.wakeup.descriptor, warn_on_full_buffer=False)
                 for number in (numbers := [*unignored(ENDING), CANCEL_SIGNAL]):
                     signal.signal(number, _raise_signalled)
                 signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-                self._ticket.write()
+                ticket.write()
                 for hooks in self._hooks:
                     hooks.on_queued(self._job)
                 holder = waiter.wait(time.monotonic() + (timeout_s or float("inf")))
@@ -125,17 +141,14 @@ class Run:
         if holder is None:
             self._say(why := f"timed out after {timeout_s:g} s: {waiter.why}")
             return Result("stopped", why=why)
-        return self._begin(holder)
-
-    def _accept(self, holder: Job) -> Result | None:
-        self._supervisor.catch_signals()
+        ticket.wakeup.close()
         return self._begin(holder)
 
     def _begin(self, holder: Job) -> Result | None:
         for hooks in self._hooks:
             hooks.on_grant(holder)
         # One from the terminal would never reach the command.
-        while (caught := self._supervisor.signals.take(0)) and caught[0] not in (*ENDING, CANCEL_SIGNAL):
+        while (caught := self._supervisor.signals.take(0)) and not self._ends_job(caught[0]):
             pass
         if caught:
             self._supervisor.was_terminated = caught[0] == signal.SIGTERM
@@ -144,15 +157,19 @@ class Run:
         self._job = holder
         return None
 
+    def _ends_job(self, number: int) -> bool:
+        why_cancelled = self._supervisor.why_cancelled
+        return number in ENDING or (number == CANCEL_SIGNAL and (not why_cancelled or bool(why_cancelled())))
+
     def _end(self) -> None:
         for hooks in self._hooks:
             hooks.on_end()
 
-    def _explain(self, why: str) -> None:
+    def _explain(self, why: str, is_first: bool) -> None:
         outer = (places.variable(JOB_VARIABLE) or "").rpartition("/")[2].removesuffix(".ticket")
         inside = f" (it was started inside job {outer}, which keeps its own lanes meanwhile)" * bool(outer)
         self._say(f"job {self._job.id} is waiting: {why}{inside}")
-        if not self._ticket.waiter.why and (script := self._command.missing_script()):
+        if is_first and (script := self._command.missing_script()):
             self._say(f"there is no {script} yet, so the command may fail when its turn comes")
 
     def _interrupted(self, number: int) -> Result:
@@ -161,21 +178,19 @@ class Run:
         self._say(why := "cancelled while waiting")
         return Result("stopped", why=why)
 
-    def _hold(self, variables: JobVariables) -> Result:
-        job, supervisor, waiter = self._job, self._supervisor, self._ticket.waiter
+    def _run_command(self, variables: dict[str, str]) -> Result:
+        job, supervisor = self._job, self._supervisor
         ticket = {JOB_VARIABLE: os.path.abspath(leases.ticket_path(self._runtime_dir, job.id))}
         supervisor.turn_pipe.begin(job)
         self._open_record.update(job, job.since)
-        self._ticket.wakeup.close()
         try:
-            granted = variables.for_grant(job.gpus, waiter.seen.gpus) | {"GPUWHO_JOB_ID": job.public_id}
-            child = self._command.start(self._runtime_dir, job, granted | ticket)
+            child = self._command.start(self._runtime_dir, job, variables | ticket | {"GPUWHO_JOB_ID": job.public_id})
         except CannotRun as error:
             self._say(str(error))
             return Result("exited", error.exit_code)
         else:
             note_served(self._runtime_dir, job.label, job.since)
-            waiter.wake_next()
+            self._place.wake_next()
             for hooks in self._hooks:
                 hooks.on_start(job)
             return supervisor.supervise(job, child)

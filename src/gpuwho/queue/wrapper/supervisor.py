@@ -48,6 +48,8 @@ class Supervisor:
         self.watchdog = Watchdog(reader, job, self._members, limits, say)
         self.turn_pipe = TurnPipe(reader.runtime_dir, job.id)
         self.on_sample: Callable[[], None] = lambda: None
+        self.why_cancelled: Callable[[], str | None] | None = None
+        """If set, it says whether a cancellation's signal is meant for this job."""
         self._result: Result | None = None
         self._stop_reason: str | None = None
         self._turn_error: str | None = None
@@ -59,6 +61,10 @@ class Supervisor:
 
     def catch_signals(self) -> None:
         self.signals = SignalPipe(self._caught)
+
+    def close(self) -> None:
+        self.signals.close(CANCEL_SIGNAL)
+        self.turn_pipe.close()
 
     def supervise(self, job: Job, child: int) -> Result:
         """If the command leaves processes behind, this returns twice: at once, and later in the background."""
@@ -88,7 +94,9 @@ class Supervisor:
         while not (self._stop_reason or is_over() or time.monotonic() >= until):
             number, from_kernel, uid = self.signals.take(min(self._sample_due, until) - time.monotonic()) or (0, 0, 0)
             self.was_terminated |= number == signal.SIGTERM
-            if number == CANCEL_SIGNAL:
+            if number == CANCEL_SIGNAL and self.why_cancelled:
+                self._stop_reason = self.why_cancelled()
+            elif number == CANCEL_SIGNAL:
                 self._stop_reason = f"it was cancelled by {'its owner' if uid == self.job.uid else 'root'}"
             # What the terminal sends goes to the whole foreground group, so the command has had it already.
             elif number not in (0, signal.SIGCHLD) and (not from_kernel or number == signal.SIGHUP):

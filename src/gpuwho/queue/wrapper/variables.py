@@ -66,9 +66,6 @@ class JobVariables:
             return [monitor.read_bus_address(gpu.device) for gpu in gpus]
 
         try:
-            # A wrapper that was forked has yet to start the driver for itself.
-            if not self._snapshotter.backend.is_started():
-                self._snapshotter.snapshot(with_leases=False)
             readings = monitor.within(self._snapshotter.patience_s(), read_addresses)
         except DriverError as error:
             return f"the PCI addresses cannot be read: {error}"

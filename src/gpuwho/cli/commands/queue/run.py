@@ -44,8 +44,9 @@ def _run(options: Options, messages: Messages) -> Result:
         from gpuwho.queue.notices import NoticeHooks, Notices
 
         hooks.append(NoticeHooks(Notices(options.destinations, options.occasions, messages.warn), tells_end=True))
-    run = Run(Ticket(reader, job), command, limits, options.state_dir, messages.warn, hooks)
-    return run.execute(variables, options.timeout or None)
+    ticket = Ticket(reader, job)
+    run = Run(ticket, command, limits, options.state_dir, messages.warn, hooks)
+    return run.queue(ticket, variables, options.timeout or None)
 
 
 def main(options: Options) -> int:

@@ -65,7 +65,7 @@ matrix:
 	tests/matrix.sh $(PYTHONS)
 
 FUZZ_SECONDS ?= 600
-fuzz: $(addprefix fuzz-,proc cgroups rules sizes times logs tickets marks requests)
+fuzz: $(addprefix fuzz-,proc cgroups rules sizes times logs tickets journals marks requests)
 fuzz-%: $(VENV)/.installed $(VENV)/.group-fuzz
 	$(BIN)/python -m tests.fuzz $* $(FUZZ_SECONDS)
 
@@ -101,7 +101,7 @@ $(STAGED): $(SOURCES)
 	rm -rf $(STAGE)
 	$(PYTHON) -m venv $(STAGE)/tools
 	GPUWHO_BUILD_DIR=$(STAGE)/objects $(STAGE)/tools/bin/pip -q --disable-pip-version-check \
-	    install --no-compile --target $(STAGE)/$(SITE) '.[web,db]'
+	    install --no-compile --target $(STAGE)/$(SITE) '.[web,db,notify]'
 	$(STAGE)/tools/bin/pip -q --disable-pip-version-check install 'shtab>=1.9' msgspec
 	for pair in $(COMPLETIONS); do \
 	    mkdir -p $$(dirname $(STAGE)/share/$${pair#*:}) && $(STAGE)/tools/bin/python -B src/completions.py \

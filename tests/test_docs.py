@@ -31,13 +31,14 @@ def commands(page):
         for text in blocks(page, "sh", "console")
         for line in text.splitlines()
     ]
-    return [line for line in lines if line.startswith("gpuwho ") and not re.search(r" \[-", line)]
+    return [line for line in lines if re.match(r"(printf .*\| )?gpuwho ", line) and not re.search(r" \[-", line)]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands(server, request, page):
     logs.append(server.state_dir, *logs.job(logs.T0, 1, pid=30_412))
-    (server.folder / "python").symlink_to("/bin/true")
+    for program in ("python", "torchrun", "deepspeed", "bash"):
+        (server.folder / program).symlink_to("/bin/true")
     server.variables["PATH"] = f"{server.folder}:{Path(server.command).parent}:/usr/bin:/bin"
     server.output("collect")
     for line in commands(page):
@@ -62,7 +63,7 @@ def test_the_commands(server, request, page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_the_python(server, page):
-    assert all("0 free" in server.python(text) for text in blocks(page, "python"))
+    assert all(server.python(text).startswith("0 ") for text in blocks(page, "python"))
 
 
 def test_the_settings():

@@ -16,6 +16,7 @@ from gpuwho.billing.rates import Prices
 from gpuwho.cli import parse_shortcut
 from gpuwho.cli.render import job as job_text
 from gpuwho.cli.render import report as report_formats
+from gpuwho.cli.render import results as results_text
 from gpuwho.cli.terminal import Style
 from gpuwho.devices import Device
 from gpuwho.errors import GpuwhoError
@@ -40,7 +41,9 @@ from gpuwho.procs.owners.mounts import hides_pids, host_paths
 from gpuwho.procs.table import Record
 from gpuwho.queue import job_log, stats, status
 from gpuwho.queue.policy import DeviceLanes
+from gpuwho.queue.results.records import task_record
 from gpuwho.queue.state import QueueState
+from gpuwho.queue.submitted.journal import open_journal
 from gpuwho.settings import Settings
 from gpuwho.settings.schema import parse
 from gpuwho.textfile import read_text
@@ -150,12 +153,22 @@ def tickets(data, folder):
     lines = list(job_log.read_since(str(folder), NOW - 40 * 86_400))
     holds = job_log.holds_in(lines)
     found = {
-        "status": status.describe(state, verdicts, holds, NOW),
+        "status": status.describe(state, verdicts, holds, NOW, []),
         "notable": stats.notable_jobs(lines),
         "pace": stats.pace_rows(lines),
         "days": stats.day_rows(holds, NOW - 40 * 86_400, NOW),
     }
     assert is_valid_json(found)
+    return found
+
+
+def journals(data, folder):
+    put(folder / "5eed0001.journal", data)
+    journal = open_journal(os.geteuid(), str(folder), "5eed0001")
+    records = [task_record(journal, number) for number in journal.numbers[:50]] if journal else []
+    found = [record.to_json("ana") | {"outcome": record.outcome()} for record in records]
+    assert is_valid_json(found)
+    results_text.table(records, Style(True))
     return found
 
 
@@ -214,8 +227,11 @@ def seeds(name):
             b"\0".join([b"installation 1:2:3.4\n", b"rules 0 1:5\n", b"25", b"0", *rest.split(b"|")])
             for rest in (b"0|xterm|||-g|0,3|--json", b"-1||1|=UTC|status")
         ],
+        "journals": [path.read_bytes() for path in sorted(TESTS.glob("queue/submitted/formats/*/*.journal"))],
         "marks": [path.read_bytes() for path in sorted(SAMPLES.glob("*/marks/*"))],
     }[name]
 
 
-TARGETS = {target.__name__: target for target in (cgroups, rules, sizes, times, logs, tickets, marks, requests)}
+TARGETS = {
+    target.__name__: target for target in (cgroups, rules, sizes, times, logs, tickets, journals, marks, requests)
+}

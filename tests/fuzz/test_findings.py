@@ -58,6 +58,9 @@ EXPECTED = {
     "tickets-seed-1": ticket("running"),
     "tickets-seed-2": ticket("waiting"),
     "tickets-seed-3": {"jobs": [], "stopped": [("5f0c11aa", 7200, 3600)], "turns": [3], "days": [("2026-09-21", 7200)]},
+    "journals-seed-0": {
+        "tasks": [("done", 0), ("waiting", None), ("running", None), ("done", 124), *[("waiting", None)] * 2]
+    },
     # The target also files the mark as an open one, which a mark with a stop cannot be.
     "marks-seed-0": {"windows": [("4219", 120, 48_444)], "broken": {f"marks/open.{os.geteuid()}.0.0"}},
     "logs-seed-0": {
@@ -141,7 +144,11 @@ def marks_digest(read, folder):
     return {"windows": found, "broken": named_as_broken(read["warnings"], folder)}
 
 
-DIGESTS = {"logs": logs_digest, "tickets": tickets_digest, "marks": marks_digest}
+def journals_digest(read, folder):
+    return {"tasks": [(task["state"], task["exit"]) for task in read]}
+
+
+DIGESTS = {"journals": journals_digest, "logs": logs_digest, "tickets": tickets_digest, "marks": marks_digest}
 
 
 @pytest.fixture(autouse=True)

@@ -43,6 +43,15 @@ outlives_the_login() {
     soon "[ ! -e /proc/$(cat "/home/$1/job.pid") ]"
 }
 
+# With logind killing what a login leaves. The first task waits for a file, and the second for the first one's card.
+submit_and_log_out() {
+    runuser -l "$1" -w GPUWHO_SIM_SCENARIO -c "rm -f started; nohup sleep 3601 >/dev/null 2>&1 &
+        gpuwho submit --name $2 --array 1-2 -- sh -c 'touch started; until [ -e go ]; do sleep 1; done' >/dev/null 2>submit.log
+        until [ -e started ]; do sleep 1; done"
+    soon "! pgrep -u $1 -f 'sleep 360[1]'"
+}
+results() { as "$1" gpuwho status --done --me --json | python3 -c 'import json, sys; print(*sorted(j["result"] for j in json.load(sys.stdin)["jobs"] if j["name"] == sys.argv[1]))' "$2"; }
+
 first_boot() {
     useradd -m ana && useradd -m bo && useradd -m cy
     printf 'gpu accounting=1 metered=1\n' >scenario && chmod 666 scenario
@@ -121,7 +130,10 @@ first_boot() {
     systemctl start gpuwho-push.service || true
     soon 'journalctl -u gpuwho-push | grep -q "Connection refused"'
 
-    step 'reboot, with a job running on a drained card'
+    step 'reboot, with a sweep running and waiting, on a drained card'
+    runuser -l cy -w GPUWHO_SIM_SCENARIO -c "gpuwho submit --name night --array 1-3 -- sh -c 'echo {i} >>ran; sync; [ {i} != 1 ] || { $JOB; }'"
+    pkill -u bo -x sleep
+    soon '[ "$(starts)" = 4 ]'
     gpuwho drain 0 --reason x
     touch rebooted && systemctl reboot
 }
@@ -129,7 +141,7 @@ first_boot() {
 second_boot() {
     printf 'gpu accounting=1\n' >scenario
     soon 'systemctl -q is-active gpuwho.service' && all_run
-    [ "$(starts) $(cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"end"')" = '3 3' ]
+    [ "$(starts) $(cat /var/lib/gpuwho/events-*.jsonl | grep -c '"ev":"end"')" = '4 4' ]
     gpuwho report --day | has 'went unobserved'
     as ana gpuwho job list | has '^first '
 
@@ -139,6 +151,13 @@ second_boot() {
     gpuwho undrain 0
     drained | has '^None$'
     as bo gpuwho run --timeout 60 -- true
+
+    step 'what ran at the reboot is lost, and what waited is started by one command'
+    results cy night | has '^lost$'
+    gpuwho status | has 'gpuwho rerun --waiting'
+    runuser -l cy -w GPUWHO_SIM_SCENARIO -c 'gpuwho rerun --waiting && ! gpuwho wait --job night'
+    results cy night | has '^exited exited lost$'
+    xargs </home/cy/ran | has '^1 2 3$'
 
     step '--mem-max is a scope, for root and for a user'
     hog='grep -o "gpuwho-.*scope" /proc/self/cgroup; exec python3 -c "x = bytes(range(256)) * 2_000_000"'
@@ -155,11 +174,23 @@ second_boot() {
     log_in_and_out ana
     outlives_the_login ana 'gpuwho-.*scope' reached
 
+    step 'where a log-out kills, submit says so and names the cure, which works'
+    echo KillUserProcesses=yes >>/etc/systemd/logind.conf && systemctl restart systemd-logind
+    submit_and_log_out cy doomed
+    has 'systemd will kill job .* unless you run .loginctl enable-linger' </home/cy/submit.log
+    soon 'manager_has_stopped cy'
+    soon 'results cy doomed | grep -x lost'
+    as cy gpuwho cancel --all
+    loginctl enable-linger cy && soon 'test -S /run/user/1002/bus'
+    submit_and_log_out cy saved
+    [ ! -s /home/cy/submit.log ]
+    touch /home/cy/go && as cy gpuwho wait --job saved --timeout 120
+
     step 'remove keeps history and settings; purge takes them'
     systemctl start gpuwho-serve.service
     soon 'by_agent ana'
     dpkg -r gpuwho
-    [ "$(starts)" = 3 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* (collect|serve|agent)' || false
+    [ "$(starts)" = 4 ] && [ -e /etc/gpuwho/ignore.conf ] && [ ! -e /usr/lib/gpuwho ] && ! pgrep -f 'gpuwho.* (collect|serve|agent)' || false
     dpkg --purge gpuwho
     [ -z "$(find /etc /var/lib /run/gpuwho /usr/lib /usr/share /usr/bin -name '*gpuwho*' -not -name 'stamp-*' 2>/dev/null | tee /dev/stderr)" ]
 

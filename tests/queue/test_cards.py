@@ -130,7 +130,7 @@ def test_status_of_40_waiters_fits_80_columns(server, shared_queue, screen):
     assert len(lines) < 60
     for job in jobs:
         (row,) = [line.split() for line in lines if job.id in line]
-        assert (row[1], row[2][:6], row[4:7]) == ("61001", "sweep-", ["its", "turn", "sh"])
+        assert (row[2], row[3][:6], row[5:8]) == ("61001", "sweep-", ["its", "turn", "sh"])
     assert "it needs 2 GPUs at once, and only 1 has room so far" in "\n".join(lines)
     assert "Jobs go by --class first" in screen.await_text("can be ahead")
     named = shared_queue.waiting("-g", 3)

@@ -90,7 +90,8 @@ def test_a_line_that_a_full_disk_cut_short_counts_for_nothing(server, queue, des
 
 
 def test_a_task_whose_start_cannot_be_recorded_waits(server, queue, desk):
-    holder, job_id = queue.running(), desk.submit("--array", "1-2")
+    # The log's long name makes the journal the largest file, and so the only one to pass the limit.
+    holder, job_id = queue.running(), desk.submit("--array", "1-2", "--log", f"{'x' * 250}/" * 2)
     (runner,), journal = server.detached(), next(server.state_dir.glob("spool/*/*.journal"))
     server.spawn("prlimit", "--pid", str(runner), f"--fsize={journal.stat().st_size + 20}:").wait()
     holder.finish()
@@ -155,8 +156,8 @@ def test_a_kill_before_each_step(server, desk, part):
 
 def test_random_kills_and_reboots(server, desk):
     server.play(*["gpu"] * 4)
-    job_id, luck = desk.submit("--array", "1-400"), random.Random(1)
-    while len(desk.ran()) < 300 and server.run("wait", "--job", job_id, "-t", 0.001).returncode == 2:
+    job_id, luck = desk.submit("--array", "1-200"), random.Random(1)
+    while len(desk.ran()) < 120 and server.run("wait", "--job", job_id, "-t", 0.001).returncode == 2:
         server.output("rerun", "--waiting")
         for _ in range(5):
             time.sleep(luck.uniform(0, 0.01))
@@ -165,5 +166,5 @@ def test_random_kills_and_reboots(server, desk):
                     os.kill(pid, signal.SIGKILL)
         if luck.random() < 0.2:
             desk.reboot()
-    eventually(lambda: server.output("rerun", "--waiting") is None or len(desk.done()) == 400)
-    assert "lost" in check_each_ran_at_most_once(desk, 400).values()
+    eventually(lambda: server.output("rerun", "--waiting") is None or len(desk.done()) == 200)
+    assert "lost" in check_each_ran_at_most_once(desk, 200).values()

@@ -42,7 +42,7 @@ def test_it_returns_at_once_and_runs_later_as_it_was_submitted(server, queue, de
 
 def test_it_survives_the_terminal_and_inherits_nothing_else(server, queue, desk):
     holder, (terminal, tty), (reading_end, writing_end) = queue.running(), pty.openpty(), os.pipe()
-    job = 'grep "^Sig[BI]" /proc/$$/status; ls /proc/$$/fd; tty'
+    job = 'grep "^Sig[BI]" /proc/self/status; ls /proc/$$/fd; tty'
     line = f"trap '' INT; {server.command} submit -- sh -c '{job}' >id; echo submitted; read -r _"
     shell = server.spawn(
         "setsid", "-c", "bash", "-c", line, stdin=tty, stdout=tty, stderr=tty, cwd=desk.folder, pass_fds=[writing_end]

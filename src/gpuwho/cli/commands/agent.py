@@ -9,7 +9,6 @@ import gc
 from gpuwho.agent.likeness import Likeness, Outdated, script_path
 from gpuwho.agent.listener import listening
 from gpuwho.agent.server import Server
-from gpuwho.cli.answers import Answers
 from gpuwho.cli.options import GlobalOptions, flag
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import warn
@@ -21,6 +20,9 @@ class Options(GlobalOptions):
 
 
 def main(options: Options) -> None:
+    # It loads the commands that the agent answers for.
+    from gpuwho.cli.answers import Answers
+
     if options.ignore or options.ignore_file or options.min_mem or options.no_ignore or options.given_state_dir:
         raise InputError("the agent takes no rules or places as flags: it must see what its callers see")
     if not script_path().endswith(b"/gpuwho-python"):

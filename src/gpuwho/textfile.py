@@ -32,9 +32,21 @@ def read_text(path: str, size_limit: int = SIZE_LIMIT) -> str:
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode) or is_own_pipe or is_null):
             raise InputError(f"cannot read {path}: it is a FIFO, a socket or a device, not a file")
         with open(path, "rb") as file:
-            content = file.read(size_limit + 1)
+            return _decode(file.read(size_limit + 1), path, size_limit)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def read_stdin(size_limit: int) -> str:
+    """Opening /dev/stdin would fail on a socket or after `su`, and would start a file again from its top."""
+    try:
+        with open(0, "rb", closefd=False) as file:
+            return _decode(file.read(size_limit + 1), "stdin", size_limit)
+    except OSError as error:
+        raise InputError(f"cannot read stdin: {error.strerror}") from None
+
+
+def _decode(content: bytes, path: str, size_limit: int) -> str:
     if len(content) > size_limit:
         raise InputError(f"{path} is larger than the limit of {size_limit >> 20} MiB")
     encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"

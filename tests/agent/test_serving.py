@@ -77,7 +77,7 @@ def test_nothing_starts_one_unasked(server):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_after_it_has_ended_callers_go_alone_and_another_can_start(server, number):
     agent = own_agent(server)
-    assert "already listening" in server.error("agent")
+    assert server.error("agent").endswith(f"with pid {agent.pid}\n")
     answered(server)
     agent.send_signal(number)
     assert agent.wait() == (-9 if number == signal.SIGKILL else 0)

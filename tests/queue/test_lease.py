@@ -53,7 +53,7 @@ def test_each_gets_its_own_card_in_turn_and_gives_it_back(server, desk):
     assert [gpu["state"] for gpu in server.gpus()] == ["busy", "busy"]
     assert "has a lease already" in second.ask("gpuwho.lease().acquire()")
     third.await_waiting()
-    assert second.ask(f"held.release(), held.release(), {VISIBLE}") == "(None, None, 'before')"
+    assert second.ask(f"gpuwho.current_lease().release(), held.release(), {VISIBLE}") == "(None, None, 'before')"
     assert (third.answer(), list(desk.exits().values())) == ("[1]", [0])
 
 

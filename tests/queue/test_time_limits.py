@@ -36,7 +36,7 @@ def test_the_limit_is_hard_and_the_warning_comes_once_before_it(server, queue):
     result = server.run("run", "--time", "1.5s", "--signal", "usr1@1", "sh", "-c", script)
     assert (result.returncode, result.stdout.split()) == (124, ["warned", "told"])
     assert "reached its time limit of 1.5s" in result.stderr
-    assert "needs a longer --time" in server.error("run", "--signal", "USR1", "true", code=125)
+    assert "needs a longer --time" in server.error("run", "--signal", "USR1", "--time", "1m", "true", code=125)
     assert "is no signal" in server.error("run", "--time", "1h", "--signal", "NOPE", "true", code=125)
 
 

@@ -47,8 +47,9 @@ def _own_folder() -> str:
 def _bind(listening: socket.socket, address: str, path: str) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK) as probe:
         outcome = probe.connect_ex(address)
+        pid = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)  # the first field of the credentials
     if outcome not in (errno.ENOENT, errno.ECONNREFUSED):
-        raise GpuwhoError(f"an agent is already listening on {path}")
+        raise GpuwhoError(f"an agent is already listening on {path}" + f", with pid {pid}" * bool(pid))
     files.remove(path)
     os.fchmod(listening.fileno(), 0o600)  # which bind() gives to the file
     listening.bind(address)

@@ -69,6 +69,8 @@ class JobOptions(GlobalOptions):
         return reader, state, job, limits
 
     def _limits(self) -> Limits:
+        if self.signal and not self.time:
+            raise InputError("--signal warns of the end of --time, so it needs --time")
         if self.signal and self.signal[1] >= self.time:
             raise InputError(f"--signal comes {format_span(self.signal[1])} before --time, so it needs a longer --time")
         limits = Limits()

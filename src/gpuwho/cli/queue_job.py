@@ -66,6 +66,8 @@ def show(target: Target, options: GlobalOptions, as_json: bool, verbose: bool, m
     about = [f"it {record.outcome()}", f"command: {record.job.cmd}", *[f"log: {record.log}"] * bool(record.log)]
     if record.began is None or not record.job.gpus:
         return (encode(facts) if as_json else "\n  ".join(map(inert, [f"job {target.id} of {user}", *about]))) + "\n"
-    found = summarise_window(options.state_dir, _window(record, record.began, options), mark_now, warn_once)
-    found |= facts
+    window = _window(record, record.began, options)
+    found = summarise_window(options.state_dir, window, mark_now, warn_once, has_marks=False)
+    # A lost job has no known run time. Its summary covers the time up to the last sign of it.
+    found |= facts | {"run_s": found["run_s"]} if record.run_s is None else facts
     return encode(found) + "\n" if as_json else job_text.summary(found, verbose, style, about)

@@ -42,7 +42,10 @@ def _time_limit(text: str) -> float:
     if is_digits(clock.replace(".", "", 1)) and not dash:
         raise InputError(f"{text!r} could be seconds, or minutes as in Slurm: write {clock}s, {clock}m or {clock}h")
     if not dash and len(parts) == 1:
-        return parse_seconds(text)
+        try:
+            return parse_seconds(text)
+        except InputError:
+            pass  # its message suggests a bare number, which is refused here
     if len(parts) > 3 or not all(map(is_digits, [days] * bool(dash) + parts)):
         raise InputError(f"{text!r} is not a length of time: write it like 90m, 2h, 2:00:00 or 1-12:00:00")
     scales = (3600, 60, 1) if dash or len(parts) == 3 else (60, 1)

@@ -79,7 +79,8 @@ class GpuLease:
         if self.cards:
             return self.cards
         if _active:
-            raise GpuwhoError(f"this process has a lease already, job {_active.id}: release it, or restart the process")
+            cure = "`gpuwho.current_lease().release()` gives it back"
+            raise GpuwhoError(f"this process has a lease already, job {_active.id}: {cure}")
         reader = QueueReader(Snapshotter(load_rules(warn=warn), load_settings()), load_rules)
         state = reader.read(with_names=False)
         if state.driver_error:
@@ -159,6 +160,11 @@ class GpuLease:
         with contextlib.suppress(OSError):
             job_log.append(self._state_dir, lines)
         self._record.remove()
+
+
+def current_lease() -> GpuLease | None:
+    """The lease that this process holds, for when a notebook's cell was run again and replaced the variable."""
+    return _active
 
 
 def lease(

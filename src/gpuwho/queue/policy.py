@@ -204,7 +204,7 @@ class Allocation:
             return Verdict(job, "paused", "the queue is paused")
         terms = self._terms
         if terms.max_gpus and not returning and self._gpus_held.get(job.uid, 0) + job.count > terms.max_gpus:
-            return Verdict(job, "quota", f"{_quota(terms.max_gpus)}, and its user has too many already")
+            return Verdict(job, "quota", f"{_quota(terms.max_gpus)}, and with this job its user would have more")
         kind = (job.count, job.among, job.vram, job.limit_s, returning and job.id)
         if refusal := self._refusals.get(kind):
             return Verdict(job, refusal.cause, refusal.why)

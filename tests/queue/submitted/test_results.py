@@ -156,15 +156,46 @@ def test_job_show_has_the_result_and_the_jobs_own_utilization(server, queue, des
     assert desk.wait(job_id) == 1
     eventually(lambda: any(event["ev"] == "end" for event in server.events()))
     shown = server.json("job", "show", job_id)
-    assert [shown[key] for key in ("state", "exit", "own_util", "max_mem_mb")] == ["done", 5, 20, 3072]
+    assert [shown[key] for key in ("state", "exit", "max_mem_mb")] == ["done", 5, 3072]
+    assert 0 < shown["own_util"] <= 20  # the last tick may find it gone between two calls
     assert len(shown["shared_with"]) == 1
-    assert re.search(r"(?s)ended with exit 5 .*own utilization +20%", server.output("job", "show", "--last"))
+    assert re.search(r"(?s)ended with exit 5 .*own utilization +[12]?[0-9]%", server.output("job", "show", "--last"))
+
+
+def test_job_show_takes_the_energy_from_the_collectors_readings(server, queue, desk):
+    server.play("gpu energy_mj=1000")
+    server.start("collect", "--follow", "-i", 0.2)
+    job_id = desk.submit(script=f"echo process gpu=0 pid=$$ mem=3G tied=1 >>{server.scenario}; {HELD}")
+    eventually(server.events)
+    server.play(*server.scenario.read_text().replace("=1000", "=8000").splitlines())
+    desk.let_go()
+    assert desk.wait(job_id) == 0
+    eventually(lambda: server.json("job", "show", job_id)["energy_j"] == 7)
+    assert server.json("job", "show", job_id)["partial"] == []
+
+
+def test_job_show_of_a_lost_job(server, queue):
+    job = queue.running()
+    (job_id,) = [each["id"] for each in queue.jobs()]
+    job.wrapper.kill()
+    job.tell("exit 0")
+    eventually(lambda: not queue.jobs())
+    assert "it was lost" in server.output("job", "show", job_id)
+
+
+def test_a_cancelled_sweep_is_one_row(server, queue, desk):
+    queue.running()
+    server.output("cancel", job_id := desk.submit("--array", "1-500"))
+    assert desk.wait(job_id) == 1
+    text = server.output("status", "--done")
+    assert (len(text.splitlines()), "and 497 more" in text, len(desk.done())) == (3, True, 500)
 
 
 def test_job_show_without_a_collector_or_a_start(server, queue, desk):
     desk.wait(job_id := desk.submit())
     shown = server.json("job", "show", job_id)
     assert (shown["exit"], shown["own_util"], shown["gpus"][0]["index"]) == (0, None, 0)
+    assert shown["unavailable"]["energy_j"] == "not sampled"
     queue.running()
     assert "it is waiting" in server.output("job", "show", desk.submit())
 

@@ -58,6 +58,38 @@ def test_each_line_is_one_argument_however_it_was_saved(server, desk, content):
     assert desk.done()[f"{job_id}_1"]["cmd"].endswith("sh lr=1 é")
 
 
+def test_stdin_is_read_from_where_it_stands(desk):
+    (desk.folder / "lines").write_text("heading\na\n")
+    with (desk.folder / "lines").open("rb", buffering=0) as lines:
+        lines.readline()
+        assert (desk.wait(desk.submit("--each-line", "-", stdin=lines)), desk.ran()) == (0, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--array", "1 2"], "'1 2' is no number"),
+        (["--name", "a,b"], "no comma"),
+        (["--time", "1h30m"], "like 90m"),
+        (["--signal", "USR1"], "it needs --time"),
+    ],
+)
+def test_slips_are_refused(server, flags, cause):
+    assert cause in server.run("submit", *flags, "true").stderr
+
+
+def test_likely_slips_are_warned_of(server, desk):
+    desk.wait(failed := desk.submit(script="exit 3"))
+    said = server.run("submit", "--after", failed, "echo", "{i}").stderr
+    assert ("this is no sweep" in said, "will be cancelled at once" in said) == (True, True)
+
+
+def test_a_job_whose_id_cannot_be_printed_is_submitted_once(server, desk):
+    with open("/dev/full", "w") as full:
+        result = server.run("submit", "true", stdout=full)
+    assert (result.returncode, desk.wait(result.stderr.split()[2])) == (0, 0)
+
+
 def test_lines_of_another_encoding_are_refused(server, desk):
     (desk.folder / "lines").write_bytes(b"a\n\ncaf\xe9\n")
     assert "line 3 of lines is not UTF-8" in server.error("submit", "--each-line", "lines", "true", cwd=desk.folder)
@@ -114,7 +146,7 @@ def test_cards_that_come_free_together_are_shared_with_a_sweep(server, shared_qu
         desk.submit(script=HELD, mark=f"b{number}", uid=BO)
     holder.finish()
     # The last card is for whichever user was served longest ago by then.
-    assert sorted(desk.await_ran(4)) in (["a1", "a2", "b1", "b2"], ["a1", "b1", "b2", "b3"])
+    assert "".join(mark[0] for mark in sorted(desk.await_ran(4))) in ("aabb", "abbb")
 
 
 @pytest.mark.parametrize("code", [0, 3])

@@ -43,21 +43,30 @@ def _notes(records: list[Record]) -> list[str]:
     return [inert(f"{', '.join(named[:_NAMED_LIMIT])}{more[why]}: it {why}.") for why, named in ids.items()]
 
 
-def table(records: list[Record], style: Style) -> list[str]:
+def _telling(records: list[Record]) -> list[Record]:
+    """Of a sweep's tasks that were given up unstarted for one reason, the first stands for all. A note counts them."""
+    firsts: dict[object, Record] = {}
+    for place, record in enumerate(records):
+        is_given_up = record.job.result and record.began is None
+        firsts.setdefault((record.job.public_id.partition("_")[0], record.outcome()) if is_given_up else place, record)
+    return list(firsts.values())
+
+
+def table(records: list[Record], style: Style, row_limit: int | None = None) -> list[str]:
     """A log's path is never cut, so that it can be copied."""
-    names, command_columns = user_names({record.job.uid for record in records}), style.columns and _COMMAND_COLUMNS
-    rows = [_row(record, names[record.job.uid], command_columns) for record in records]
+    telling = _telling(records)
+    shown = telling[-row_limit:] if row_limit else telling
+    names, command_columns = user_names({record.job.uid for record in shown}), style.columns and _COMMAND_COLUMNS
+    rows = [_row(record, names[record.job.uid], command_columns) for record in shown]
     headings = [name * any(row[place][0] for row in rows) for place, name in enumerate(_HEADINGS)]
     lines = lay_out([cells(*headings, color=DIM), *rows], "<<<>><<<", style.wrapping())
-    return lines + [style.paint(note, DIM) for note in _notes(records)]
+    lines += [style.paint(note, DIM) for note in _notes(records[records.index(shown[0]) :])]
+    more = f"These are the latest {len(shown)} of {len(telling)}; a pipe or --json gets all."
+    return lines + [more] * (len(shown) < len(telling))
 
 
 def listing(records: list[Record], as_json: bool, style: Style, if_none: str) -> str:
     if as_json:
         names = user_names({record.job.uid for record in records})
         return encode({"t": int(time.time()), "jobs": [each.to_json(names[each.job.uid]) for each in records]}) + "\n"
-    shown = records[-_ROWS_ON_A_TERMINAL:] if style.columns else records
-    more = [f"These are the latest {len(shown)} of {len(records)}; a pipe or --json gets all."] * (
-        len(shown) < len(records)
-    )
-    return "\n".join(table(shown, style) + more if records else [if_none]) + "\n"
+    return "\n".join(table(records, style, style.columns and _ROWS_ON_A_TERMINAL) if records else [if_none]) + "\n"

@@ -51,7 +51,7 @@ def overview(found: Row, style: Style) -> list[str]:
     day_headings = ["day", "GPU-time", "over", "GPUs-in-use", "starts", *waits, "shares"]
     return [
         *_table("Stopped", [*who, "after", "budget", "why", "command"], stopped, "<<<>><<", style),
-        *_table("Lost: their `gpuwho run` was killed, or the machine went down", lost_headings, lost, "<<<><", style),
+        *_table("Lost: their wrapper was killed, or the machine went down", lost_headings, lost, "<<<><", style),
         *_table("Benchmarks", [*who, "took", "shared-with", "mean-load", "command"], benches, "<<<>>><", style),
         *_table("Days", day_headings, days, "<>>>>>>><", style),
     ]

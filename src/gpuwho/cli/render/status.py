@@ -57,7 +57,7 @@ def _running_notes(job: "Row") -> list[Cell]:
     if job["over_budget_s"]:
         notes.append((f"{job['id']} is {format_span(job['over_budget_s'])} over budget.", RED))
     if not job["supervised"]:
-        notes.append((f"{job['id']} has no limits any more: its `gpuwho run` was killed.", YELLOW))
+        notes.append((f"{job['id']} has no limits any more: its wrapper was killed.", YELLOW))
     if job["stopping"] and job["supervised"]:
         notes.append((f"{job['id']} is being stopped.", YELLOW))
     elif (survivors := job["survivors"]) is not None:

@@ -82,6 +82,8 @@ class CardTotals:
         """A fault's code, or why the card could not be read."""
         self.incidents_until = end
         """Later than `end` for a process, which ends some time after the last tick that saw it."""
+        self.ends_by_row = bool(stay_ids)
+        """Whether the counters' last reading is that of the row which follows, for want of a mark."""
         self.awaits_reading = False
         self.has_successor = False
         self.samples = 0
@@ -104,15 +106,20 @@ class CardTotals:
         if until > self.begin and first < self.end:
             self.observed_s += (until if until < self.end else self.end) - (first if first > self.begin else self.begin)
         if self.stay_ids:
-            if not any(stay_id in row[STAYS] for stay_id in self.stay_ids):
-                if self.awaits_reading and abs(first - self._last_until) < 0.1:
-                    self.has_successor = any(stay_id not in self._last_stays for stay_id in row[STAYS])
-                    self._add_counters(first, row[FIRST_COUNTER:ROW_LENGTH])
-                return
-            self.awaits_reading, self._last_until, self.incidents_until = True, until, max(self.incidents_until, until)
-            self._last_stays = row[STAYS]
-        elif first > self.end or origin + row[LAST] < self.begin:
+            is_own = any(stay_id in row[STAYS] for stay_id in self.stay_ids)
+        else:
+            is_own = first <= self.end and origin + row[LAST] >= self.begin
+        if not is_own:
+            is_soon = self.stay_ids or first < self.end + 2 * session[2]
+            if self.awaits_reading and is_soon and abs(first - self._last_until) < 0.1:
+                self.has_successor = any(stay_id not in self._last_stays for stay_id in row[STAYS])
+                self.incidents_until = max(self.incidents_until, self._last_until)
+                self._add_counters(first, row[FIRST_COUNTER:ROW_LENGTH])
             return
+        if self.ends_by_row:
+            self.awaits_reading, self._last_until, self._last_stays = bool(row[STAYS]), until, row[STAYS]
+        if self.stay_ids:
+            self.incidents_until = max(self.incidents_until, until)
         self._rows.append(row)
         self._moments.append(first)
         if session != self._session:

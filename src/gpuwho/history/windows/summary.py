@@ -79,17 +79,21 @@ def describe_window(window: Window, user: str, until: Clock) -> Line:
     }
 
 
-def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Warn) -> Line:
+def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Warn, has_marks: bool = True) -> Line:
+    """Without `has_marks`, nobody read the counters at its start and stop, and the collector's readings stand in."""
     checkpoint = load_checkpoint_if_sound(state_dir, warn)
     last = window.stop or mark_now({card.key for card in window.cards})
     head = describe_window(window, user_names({window.uid})[window.uid], last.clock)
     begin, end = window.start.clock.now, window.start.clock.now + head["run_s"]
     all_totals = [CardTotals(card, begin, end, last) for card in window.cards]
     for totals in all_totals:
-        totals.add_mark(window.start, begin, "at the start")
+        totals.ends_by_row = bool(window.stop) and not has_marks
+        if has_marks:
+            totals.add_mark(window.start, begin, "at the start")
     _add_gauges(state_dir, all_totals, window.start.clock, checkpoint, warn)
     for totals in all_totals:
-        totals.add_mark(last, end, "at the stop" if window.stop else "now")
+        if not totals.ends_by_row:
+            totals.add_mark(last, end, "at the stop" if window.stop else "now")
         totals.finish()
     latest = max(end, last.clock.now) + _FILE_MARGIN_S
     # If the gauge rows cover the whole window they list every stay, and the log is read only until those are found.
@@ -101,7 +105,7 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
     present = [_present(totals, stays) for totals in all_totals]
     own = own_stays(window, head["user"], [s for here in present for s in here])
     summary = _conclude(head, all_totals, present, own)
-    summary["notes"][:0] = ["the job was lost: its `gpuwho run` was killed, so its end is its last sign"] * window.lost
+    summary["notes"][:0] = ["the job was lost: its wrapper was killed, so its end is its last sign"] * window.lost
     return summary
 
 

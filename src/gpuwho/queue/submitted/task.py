@@ -61,6 +61,7 @@ class Task(Hooks):
         try:
             write_to_log(journal.plan.fill(request.log, grant.number))
             if count > 1:
+                os.write(1, b"\n")  # the last attempt may have ended in the middle of a line
                 say(f"attempt {count} of job {grant.holder.task}, at {time.strftime('%Y-%m-%d %H:%M:%S')}")
             for warning in grant.warnings:
                 say(warning)

@@ -11,7 +11,7 @@ from gpuwho.cli.job_options import JobOptions
 from gpuwho.cli.options import flag
 from gpuwho.cli.submissions import fix_places, start_runner
 from gpuwho.cli.terminal import is_screen, warn, write
-from gpuwho.errors import InputError
+from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.queue.admission import check_word
 from gpuwho.queue.submitted.arrays import TASK_LIMIT
 from gpuwho.queue.submitted.journal import Plan
@@ -42,7 +42,7 @@ class Options(JobOptions):
 
 
 def _read_lines(path: str) -> list[str]:
-    text = textfile.read_text("/dev/stdin" if path == "-" else path, _LINES_SIZE_LIMIT)
+    text = textfile.read_stdin(_LINES_SIZE_LIMIT) if path == "-" else textfile.read_text(path, _LINES_SIZE_LIMIT)
     lines = [line.strip() for line in text.split("\n")]
     for number, line in enumerate(lines, 1):
         if "\ufffd" in line:
@@ -57,17 +57,21 @@ def _read_lines(path: str) -> list[str]:
 def _plan_tasks(options: Options, plan: Plan, lines: list[str] | None) -> None:
     plan.array, plan.at_once, plan.retries = f"1-{len(lines)}" if lines else None, options.at_once, options.retries
     if options.array is not None:
-        plan.array, percent, at_once = options.array.replace(" ", "").partition("%")
+        plan.array, percent, at_once = map(str.strip, options.array.partition("%"))
         if percent and not (is_digits(at_once) and 0 < int(at_once) <= TASK_LIMIT):
             raise InputError(f"in --array, % is followed by how many tasks run at once, not by {at_once!r:.40}")
         plan.at_once = options.at_once or int(at_once or 0)
     plan.at_once = min(plan.at_once, len(plan.numbers()))
     if plan.array is None and (options.at_once or "{i}" in (options.log or "")):
         raise InputError("--at-once, and {i} in --log, go with --array or --each-line")
+    if plan.array is None and any("{i}" in word for word in options.words):
+        warn("{i} stays as it is, because this is no sweep: that takes --array or --each-line")
     lookup = options.lookup()
-    plan.after, plan.after_any = (
-        tuple(lookup.find(text).id for text in texts or ()) for texts in (options.after, options.after_any)
-    )
+    after, after_any = ([lookup.find(text) for text in texts or ()] for texts in (options.after, options.after_any))
+    plan.after, plan.after_any = tuple(target.id for target in after), tuple(target.id for target in after_any)
+    for target in after:
+        if target.is_done() and target.failures():
+            warn(f"this job will be cancelled at once, because {target.outcome()}")
 
 
 def _check_window(options: Options, plan: Plan, window: str) -> None:
@@ -112,6 +116,8 @@ def main(options: Options) -> None:
     fix_places(options)
     reader, state, job, limits = options.admit(options.words, warn)
     job.name = "" if options.name is None else check_word("--name", options.name)
+    if "," in job.name:
+        raise InputError("--name can hold no comma, because commas separate the jobs of a list")
     job.submitted = time.time()
     plan, lines = Plan(job), _read_lines(options.each_line) if options.each_line else None
     _plan_tasks(options, plan, lines)
@@ -131,7 +137,11 @@ def main(options: Options) -> None:
 
     journal, lock = store(options.state_dir, plan, request)
     start_runner(options, journal, request, lock)
-    write(f"{job.id}\n")
+    try:
+        write(f"{job.id}\n")
+    except (GpuwhoError, BrokenPipeError) as error:
+        # Not a failure: a script would submit it again.
+        warn(f"job {job.id} is submitted, but its id was not printed: {error}")
     if is_screen(2):
         tasks = "" if first is None else f" with {len(journal.numbers):,} tasks"
         warn(f"job {job.id} is submitted{tasks}; `gpuwho logs -f {job.id}` follows its output")

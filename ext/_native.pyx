@@ -25,7 +25,7 @@ cdef class DeviceState:
     """What a back end read of one device. _native.pyi describes each member."""
 
     cdef readonly object device, util, used, free, reserved, unattributed, allowance, holders, failure, doubt
-    cdef readonly object ecc_uncorrected
+    cdef readonly object ecc_uncorrected, gauges, activity
     cdef readonly bint partitioned, keeps_pages, has_graphics
 
 

@@ -24,7 +24,7 @@
 /* Only a guess: Python parses the arguments in any case, here or in the agent. */
 static bool is_plain_snapshot(char **arguments)
 {
-    static const char *const flags[] = {"--json", "--no-color", "--no-ignore", "-g", "--gpu", "status", NULL};
+    static const char *const flags[] = {"--json", "--no-color", "--no-ignore", "-g", "--gpu", "-l", "--long", "status", NULL};
     for (; *arguments; arguments++) {
         const char *const *flag = flags;
         while (*flag && strcmp(*flag, *arguments))
@@ -77,7 +77,7 @@ static void try_agent(const char *script, char **arguments)
     free(reply);
 }
 
-static void survey_in_child(void)
+static void survey_in_child(char **arguments)
 {
     int ends[2];
     if (pipe(ends))
@@ -94,6 +94,8 @@ static void survey_in_child(void)
         dup2(nowhere, 2);
         close(ends[0]);
         static struct survey survey;
+        for (; *arguments; arguments++)
+            survey.with_details |= !strcmp(*arguments, "-l") || !strcmp(*arguments, "--long");
         survey_run(&survey);
         _exit(!handover_send(&survey, ends[1]));
     }
@@ -142,7 +144,7 @@ int main(int count, char **arguments)
     unsetenv(HANDOVER_VARIABLE);
     if (has_streams && is_plain_snapshot(arguments + 1)) {
         try_agent(script, arguments + 1);
-        survey_in_child();
+        survey_in_child(arguments + 1);
     }
     run_without_site(script, count, arguments);
     execv(script, arguments);

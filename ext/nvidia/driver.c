@@ -100,6 +100,15 @@ static int load(char detail[DRIVER_DETAIL_SIZE])
         .compute = find_process_list(library, "Compute"),
         .mps = find_process_list(library, "MPSCompute"),
         .graphics = find_process_list(library, "Graphics"),
+        .temperature = dlsym(library, "nvmlDeviceGetTemperature"),
+        .temperature_v1 = dlsym(library, "nvmlDeviceGetTemperatureV"),
+        .throttle_reasons = either_symbol(library, "nvmlDeviceGetCurrentClocksEventReasons",
+                                          "nvmlDeviceGetCurrentClocksThrottleReasons"),
+        .power = dlsym(library, "nvmlDeviceGetPowerUsage"),
+        .power_limit = dlsym(library, "nvmlDeviceGetEnforcedPowerLimit"),
+        .clock = dlsym(library, "nvmlDeviceGetClockInfo"),
+        .fan = dlsym(library, "nvmlDeviceGetFanSpeed"),
+        .process_utilization = dlsym(library, "nvmlDeviceGetProcessUtilization"),
     };
     const char *missing = !calls.init     ? "nvmlInit"
                           : !calls.count  ? "nvmlDeviceGetCount"

@@ -16,6 +16,13 @@ struct process_list_call {
     size_t record_size;
 };
 
+/* nvmlTemperature_v1_t, which older headers lack. */
+struct temperature_v1 {
+    unsigned int version;
+    nvmlTemperatureSensors_t sensor;
+    int celsius;
+};
+
 /* Any member but `init`, `count` and `handle` may be NULL. */
 struct driver {
     __typeof__(nvmlInit_v2) *init;
@@ -33,6 +40,16 @@ struct driver {
     __typeof__(nvmlDeviceGetMigDeviceHandleByIndex) *mig_handle;
     nvmlReturn_t (*numa_node)(nvmlDevice_t, unsigned int *); /* older headers lack it */
     struct process_list_call compute, mps, graphics;
+
+    /* For details. */
+    nvmlReturn_t (*temperature)(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned int *);
+    nvmlReturn_t (*temperature_v1)(nvmlDevice_t, struct temperature_v1 *);
+    nvmlReturn_t (*throttle_reasons)(nvmlDevice_t, unsigned long long *);
+    __typeof__(nvmlDeviceGetPowerUsage) *power;
+    __typeof__(nvmlDeviceGetEnforcedPowerLimit) *power_limit;
+    __typeof__(nvmlDeviceGetClockInfo) *clock;
+    __typeof__(nvmlDeviceGetFanSpeed) *fan;
+    __typeof__(nvmlDeviceGetProcessUtilization) *process_utilization;
 };
 
 /* Codes of our own, beside nvmlReturn_t. */

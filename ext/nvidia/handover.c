@@ -9,6 +9,7 @@
 
 struct header {
     size_t card_size, card_count, holder_count;
+    bool with_details;
     int failure;
     char failure_detail[DRIVER_DETAIL_SIZE];
 };
@@ -31,7 +32,8 @@ static bool read_all(int descriptor, void *data, size_t size)
 
 bool handover_send(const struct survey *survey, int pipe_end)
 {
-    struct header header = {sizeof(struct card), survey->card_count, survey->holder_count, survey->failure, ""};
+    struct header header = {sizeof(struct card), survey->card_count, survey->holder_count, survey->with_details,
+                            survey->failure, ""};
     memcpy(header.failure_detail, survey->failure_detail, DRIVER_DETAIL_SIZE);
     return write_all(pipe_end, &header, sizeof header) &&
            write_all(pipe_end, survey->cards, survey->card_count * sizeof(struct card)) &&
@@ -47,6 +49,7 @@ static bool receive(struct survey *survey, int pipe_end)
         return false;
     survey->card_count = header.card_count;
     survey->holder_count = header.holder_count;
+    survey->with_details = header.with_details;
     survey->failure = header.failure;
     memcpy(survey->failure_detail, header.failure_detail, DRIVER_DETAIL_SIZE);
     return read_all(pipe_end, survey->cards, survey->card_count * sizeof(struct card)) &&

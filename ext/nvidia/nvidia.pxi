@@ -14,21 +14,25 @@ cdef extern from "nvidia/survey.h" nogil:
     const uint64_t BYTES_UNKNOWN
 
     struct holder:
-        unsigned int pid, mig_slot
+        unsigned int pid, mig_slot, util_sum, util_samples
         bint graphics
         uint64_t used_bytes
+
+    struct gauges:
+        int64_t celsius, milliwatts, limit_milliwatts, sm_megahertz, memory_megahertz, fan_percent, throttle_reasons
 
     struct card:
         char name[1]
         char uuid[1]
         int failure, memory_failure, mig_failure, util_percent
         int64_t ecc_uncorrected
-        bint mig, keeps_pages, reservation_counts_as_used
+        bint mig, keeps_pages, reservation_counts_as_used, has_gauges, has_utils
+        gauges gauges
         uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes
         size_t first_holder, holder_count
 
     struct survey_job "survey":
-        bint always_read_mps
+        bint always_read_mps, with_details
         int failure
         char failure_detail[1]
         card *cards
@@ -89,6 +93,41 @@ cdef int convert_holders(card *source, DeviceState state) except -1:
     return 0
 
 
+cdef object figure_or_none(int64_t figure, bint is_milli=False):
+    if figure < 0:
+        return None
+    return figure / 1000.0 if is_milli else <object>figure
+
+
+cdef tuple throttle_reasons(int64_t mask):
+    """Without being idle and the clocks that someone has set, which are no trouble."""
+    # The bit for a slowdown by the hardware comes with that of its cause, if the cause is known.
+    mask &= ~0x8 if mask & 0xC0 else ~0
+    names = (0x4, "power"), (0x60, "thermal"), (0x80, "power_brake"), (0x8, "hardware"), (0x10, "sync_boost")
+    return tuple([name for bits, name in names if mask & bits])
+
+
+cdef int convert_details(card *source, DeviceState state) except -1:
+    cdef gauges *read = &source.gauges
+    cdef holder *listed
+    cdef size_t i
+    state.gauges = {
+        "temperature_c": figure_or_none(read.celsius),
+        "power_w": figure_or_none(read.milliwatts, True),
+        "power_limit_w": figure_or_none(read.limit_milliwatts, True),
+        "sm_clock_mhz": figure_or_none(read.sm_megahertz),
+        "mem_clock_mhz": figure_or_none(read.memory_megahertz),
+        "fan_percent": figure_or_none(read.fan_percent),
+        "throttled": throttle_reasons(read.throttle_reasons) if read.throttle_reasons >= 0 else None,
+    }
+    state.activity = {} if source.has_utils else None
+    for i in range(source.holder_count):
+        listed = &latest.holders[source.first_holder + i]
+        if listed.util_sum:
+            state.activity[listed.pid] = listed.util_sum / <double>listed.util_samples
+    return 0
+
+
 cdef DeviceState convert_card(size_t index, object new_device, object describe_code):
     cdef card *source = &latest.cards[index]
     cdef DeviceState state = DeviceState.__new__(DeviceState)
@@ -109,6 +148,8 @@ cdef DeviceState convert_card(size_t index, object new_device, object describe_c
     elif source.mig_failure:
         state.doubt = f"its MIG mode cannot be read: {describe_code(source.mig_failure)}"
     convert_holders(source, state)
+    if source.has_gauges:
+        convert_details(source, state)
     return state
 
 
@@ -160,7 +201,7 @@ cdef bint take_handover(double deadline) except -1:
     return handover_receive(latest, pipe_end)
 
 
-def ask_ahead():
+def ask_ahead(bint with_details):
     """Begin this thread's next read_nvidia() now, so that the driver works while the caller does."""
     global asked_ahead_by
     cdef PyThread_type_lock lock = turn_lock()
@@ -168,7 +209,7 @@ def ask_ahead():
         return
     asked_ahead_by = 0
     if worker_wait(driver_worker, 0):
-        latest.always_read_mps = False
+        latest.always_read_mps, latest.with_details = False, with_details
         if worker_submit(driver_worker) == 0:
             asked_ahead_by = PyThread_get_thread_ident()
     PyThread_release_lock(lock)
@@ -178,7 +219,7 @@ def driver_started():
     return c_driver_started()
 
 
-def read_nvidia(double timeout_s, bint always_read_mps, new_device, describe_code):
+def read_nvidia(double timeout_s, bint always_read_mps, bint with_details, new_device, describe_code):
     """Ask the driver about every GPU. Raises DriverFailure or TimeoutError."""
     global asked_ahead_by
     cdef double deadline = monotonic_s() + timeout_s
@@ -190,8 +231,8 @@ def read_nvidia(double timeout_s, bint always_read_mps, new_device, describe_cod
         if not finished_by(driver_worker, deadline):
             raise TimeoutError
         answered = take_handover(deadline) if handover_pipe else asked_ahead_by == PyThread_get_thread_ident()
-        if not answered or always_read_mps:
-            latest.always_read_mps = always_read_mps
+        if not answered or always_read_mps or (with_details and not latest.with_details):
+            latest.always_read_mps, latest.with_details = always_read_mps, with_details
             submit(driver_worker)
             if not finished_by(driver_worker, deadline):
                 raise TimeoutError

@@ -11,6 +11,9 @@
 /* Each process costs the card some memory that is not counted as its own: 6 MiB on an H100. */
 #define OVERHEAD_BYTES (8u << 20)
 
+/* The driver samples about five times a second. */
+#define UTIL_LOOK_BACK_S 2
+
 #define ASK(call, ...) ((call) ? (int)(call)(__VA_ARGS__) : NVML_ERROR_FUNCTION_NOT_FOUND)
 
 static bool reserve(void *array_pointer, size_t *capacity, size_t wanted, size_t item_size)
@@ -188,6 +191,32 @@ static int64_t uncorrected_errors(const struct driver *driver, nvmlDevice_t devi
     return code == NVML_SUCCESS && count <= INT64_MAX && count != UINT32_MAX ? (int64_t)count : -1;
 }
 
+/* A process that has done no work has no sample. */
+static bool read_utils(struct survey *survey, const struct driver *driver, nvmlDevice_t device, const struct card *card)
+{
+    _Static_assert(sizeof(nvmlProcessUtilizationSample_t) <= PROCESS_RECORD_MAX, "the samples share that buffer");
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    unsigned long long since_us = (now.tv_sec - UTIL_LOOK_BACK_S) * 1000000ull + now.tv_nsec / 1000;
+    unsigned int count = 256;
+    int code = NVML_ERROR_INSUFFICIENT_SIZE;
+    for (int attempt = 0; attempt < 2 && code == NVML_ERROR_INSUFFICIENT_SIZE; attempt++) {
+        if (count > PID_LIMIT || !reserve(&survey->records, &survey->record_capacity, count, PROCESS_RECORD_MAX))
+            return false;
+        count = (unsigned int)survey->record_capacity;
+        memset(survey->records, 0, survey->record_capacity * PROCESS_RECORD_MAX);
+        code = ASK(driver->process_utilization, device, (void *)survey->records, &count, since_us);
+    }
+    if (code != NVML_SUCCESS || count > survey->record_capacity)
+        return code == NVML_ERROR_NOT_FOUND;
+    const nvmlProcessUtilizationSample_t *samples = (void *)survey->records;
+    for (struct holder *holder = survey->holders + card->first_holder; holder < survey->holders + survey->holder_count; holder++)
+        for (size_t i = 0; i < count; i++)
+            if (samples[i].pid == holder->pid && samples[i].smUtil <= 100)
+                holder->util_sum += samples[i].smUtil, holder->util_samples++;
+    return true;
+}
+
 static void read_card(struct survey *survey, const struct driver *driver, unsigned int index, bool was_read)
 {
     struct card *card = &survey->cards[index];
@@ -234,6 +263,10 @@ static void read_card(struct survey *survey, const struct driver *driver, unsign
     if (!card->failure)
         card->failure = code;
     card->holder_count = survey->holder_count - card->first_holder;
+    if ((card->has_gauges = survey->with_details && !card->failure)) {
+        card->gauges = read_gauges(driver, device);
+        card->has_utils = card->holder_count && !card->mig && read_utils(survey, driver, device, card);
+    }
 }
 
 static bool session_is_over(int code)

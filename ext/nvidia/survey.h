@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "driver.h"
+#include "gauges.h"
 
 #define BYTES_UNKNOWN UINT64_MAX
 
@@ -14,6 +15,7 @@ struct holder {
     bool graphics;
     bool on_whole_card; /* its record names no MIG instance */
     uint64_t used_bytes;
+    unsigned int util_sum, util_samples; /* with details: its recent utilization, in percent */
 };
 
 struct card {
@@ -28,11 +30,13 @@ struct card {
     bool mig, keeps_pages, reservation_counts_as_used;
     uint64_t total_bytes, used_bytes, free_bytes, reserved_bytes;
     size_t first_holder, holder_count;
+    bool has_gauges, has_utils; /* only with details */
+    struct gauges gauges;
 };
 
 struct survey {
     /* The question. */
-    bool always_read_mps;
+    bool always_read_mps, with_details;
 
     /* The answer. */
     int failure;

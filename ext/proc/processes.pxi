@@ -39,7 +39,7 @@ cdef extern from "<poll.h>":
     int poll(pollfd *, unsigned long count, int timeout_ms)
 
 cdef extern from "<sys/syscall.h>":
-    long SYS_pidfd_open
+    long SYS_pidfd_open, SYS_pidfd_send_signal
     long syscall(long number, ...)
 
 # The descriptors belong to the application that imports us, so take only a modest number.
@@ -176,3 +176,21 @@ def open_pidfd(unsigned int pid):
     if descriptor < 0:
         PyErr_SetFromErrno(OSError)
     return descriptor
+
+
+def signal_if_same(unsigned int pid, uint64_t start_ticks, int number):
+    """False if that process has gone, whoever has its pid now. Needs Linux 5.3."""
+    cdef proc_stat stat
+    cdef int pidfd = -1
+    try:
+        pidfd = open_pidfd(pid)
+        # From here on the pidfd stays with the process that it was opened on.
+        if not read_stat("/proc", pid, &stat) or stat.start_ticks != start_ticks or stat.state in b"ZX":
+            return False
+        if syscall(SYS_pidfd_send_signal, pidfd, number, NULL, 0):
+            PyErr_SetFromErrno(OSError)
+        return True
+    except ProcessLookupError:
+        return False
+    finally:
+        close(pidfd)

@@ -78,7 +78,7 @@ static bool parse_gpu(char *rest)
         return false;
     struct sim_gpu gpu = {.name = "NVIDIA H100 80GB HBM3", .total = 81559ull << 20, .reserved = 480ull << 20,
                           .persistence = 1, .watts = 70, .sm_clock = 1980, .mem_clock = 2619, .celsius = 30,
-                          .bus = scenario.gpu_count + 1};
+                          .limit_watts = 700, .fan = ALL_ONES, .bus = scenario.gpu_count + 1};
     snprintf(gpu.uuid, sizeof gpu.uuid, "GPU-51300000-0000-4000-8000-%012zx", scenario.gpu_count);
     bool parsed = parse_fields(rest, (struct field[]){TEXT(gpu, name), TEXT(gpu, uuid), NUMBER(gpu, total),
                                                       NUMBER(gpu, reserved), NUMBER(gpu, unlisted),
@@ -87,6 +87,7 @@ static bool parse_gpu(char *rest)
                                                       NUMBER(gpu, persistence), NUMBER(gpu, watts),
                                                       NUMBER(gpu, sm_clock), NUMBER(gpu, mem_clock),
                                                       NUMBER(gpu, celsius), NUMBER(gpu, tx_kb), NUMBER(gpu, rx_kb),
+                                                      NUMBER(gpu, limit_watts), NUMBER(gpu, fan), NUMBER(gpu, throttle),
                                                       NUMBER(gpu, energy_mj), NUMBER(gpu, metered),
                                                       NUMBER(gpu, corrected), NUMBER(gpu, uncorrected),
                                                       NUMBER(gpu, replays), SLOWED(power, POWER),

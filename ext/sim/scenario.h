@@ -17,7 +17,7 @@ enum { COMPUTE = 1, GRAPHICS = 2, MPS_CLIENT = 4 };
 struct sim_gpu {
     char name[96], uuid[96];
     uint64_t total, reserved, unlisted, util, mig, permissive, numa, accounting, persistence, bus;
-    uint64_t watts, sm_clock, mem_clock, celsius, tx_kb, rx_kb;
+    uint64_t watts, sm_clock, mem_clock, celsius, limit_watts, fan, throttle, tx_kb, rx_kb;
     uint64_t energy_mj, metered, corrected, uncorrected, replays, slowed_ms[SLOWDOWN_REASONS];
 };
 

@@ -21,6 +21,24 @@ EXPORTED nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned int 
     ANSWER(milliwatts, call.gpu->watts == ALL_ONES ? ALL_ONES : call.gpu->watts * 1000);
 }
 
+EXPORTED nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned int *milliwatts)
+{
+    ENTER("limit", device, AS_COUNTED);
+    ANSWER(milliwatts, call.gpu->limit_watts == ALL_ONES ? ALL_ONES : call.gpu->limit_watts * 1000);
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetFanSpeed(nvmlDevice_t device, unsigned int *percent)
+{
+    ENTER("fan", device, AS_COUNTED);
+    ANSWER(percent, call.gpu->fan);
+}
+
+EXPORTED nvmlReturn_t nvmlDeviceGetCurrentClocksEventReasons(nvmlDevice_t device, unsigned long long *mask)
+{
+    ENTER("throttle", device, AS_COUNTED);
+    ANSWER(mask, call.gpu->throttle);
+}
+
 EXPORTED nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned int *megahertz)
 {
     ENTER("clock", device, AS_COUNTED);

@@ -28,6 +28,16 @@ def width(text: str) -> int:
     return sum([0 if category(c) in ("Mn", "Me") else 2 if east_asian_width(c) in "WF" else 1 for c in text])
 
 
+def without_paths(command: str, columns: int) -> str:
+    """If it is too long: without the folder of its program, and then of a script that an interpreter was given."""
+    words = command.split(" ")
+    for place, word in enumerate(words[:2]):
+        is_program = place == 0 or (words[0].startswith("python") and not word.startswith("-"))
+        if is_program and width(" ".join(words)) > columns:
+            words[place] = word.rpartition("/")[2] or word
+    return " ".join(words)
+
+
 def cut(text: str, columns: int | None) -> str:
     """Escaped text shortened to `columns`, with an ellipsis. None: no limit."""
     if columns is None or width(text) <= columns:

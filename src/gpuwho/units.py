@@ -1,4 +1,4 @@
-"""Parses and formats sizes, durations, prices and lists of GPUs."""
+"""Parses and formats sizes, durations, prices lists of GPUs, and hosts' names."""
 
 from gpuwho.errors import InputError
 
@@ -23,6 +23,15 @@ def parse_gpus(text: str) -> list[int | str]:
     if not all(is_digits(word) or (word[:1].isalpha() and word.replace("-", "").isalnum()) for word in words):
         raise InputError(f"{text!r:.80} is not a GPU's index or UUID, or a list of them such as 0,1")
     return [int(word) if is_digits(word) else word for word in words]
+
+
+def check_host(text: str) -> str:
+    """A destination for ssh. It cannot be taken for a flag, and means nothing to the shell of a ProxyCommand."""
+    parts = text.removeprefix("ssh://").split("@")
+    is_plain = text.isascii() and all(each.isalnum() or each in "._-:" for part in parts for each in part)
+    if not (is_plain and len(text) < 256 and all(part[:1] not in ("", "-") for part in parts)):
+        raise InputError(f"{text!r:.80} is not a host's name, such as atlas or ana@atlas.example")
+    return text
 
 
 def _scaled(text: str, units: dict[str, int]) -> tuple[int, int] | None:

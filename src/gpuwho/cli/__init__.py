@@ -8,7 +8,7 @@ from gpuwho.cli.commands import load
 from gpuwho.cli.options import GlobalOptions
 
 # The driver takes as long to start as Python does, so these commands start it in the background first.
-_STARTS_DRIVER_EARLY = (["wait"], ["run"], ["submit"], ["status"], ["job", "start"], ["job", "stop"])
+_STARTS_DRIVER_EARLY = (["top"], ["wait"], ["run"], ["submit"], ["status"], ["job", "start"], ["job", "stop"])
 
 
 def _is_index(text: str) -> bool:
@@ -27,13 +27,15 @@ def parse_shortcut(arguments: list[str]) -> GlobalOptions | None:
         for word in words:
             if word in ("--json", "--no-color", "--no-ignore"):
                 given[word[2:].replace("-", "_")] = True
+            elif word in ("-l", "--long"):
+                given["long"] = True
             elif word in ("-g", "--gpu") and all(map(_is_index, indices := next(words, "").split(","))):
                 gpus += map(int, indices)
             elif word == "status" != command:
                 command = word
             else:
                 return None
-        if gpus and command == "status":
+        if (gpus or "long" in given) and command == "status":
             return None
         given |= {"gpu": gpus} if gpus else {}
     options: GlobalOptions = load(command).Options()
@@ -88,7 +90,7 @@ def main() -> None:
         if sys.argv[1:2] in _STARTS_DRIVER_EARLY or sys.argv[1:3] in _STARTS_DRIVER_EARLY:
             from gpuwho.devices import ask_ahead
 
-            ask_ahead()
+            ask_ahead(sys.argv[1] == "top")
         exit_code = dispatch(parse(sys.argv[1:]))
     except (Exception, KeyboardInterrupt) as error:
         exit_code = _explain(error)

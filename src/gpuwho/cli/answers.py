@@ -32,7 +32,7 @@ class Answers:
             raise Declined("it answers only the snapshot and status, with their usual flags")
         if began < self._resting_until.get(options.command, 0):
             raise Declined("it was too slow just now")
-        ask_ahead()
+        ask_ahead(isinstance(options, snapshot.Options) and options.long)
         try:
             self._likeness.check_caller(request)
             style = Style(options.no_color, (request.columns, request.variables.get))

@@ -100,6 +100,14 @@ class GlobalOptions:
         return Snapshotter(rules, settings, self.given_state_dir)
 
 
+class HostOptions(GlobalOptions):
+    """For the commands that can ask other servers."""
+
+    hosts: list[str] | None = flag(
+        "--hosts", "ask these servers over ssh, or a list that the settings name", action="extend", type="hosts"
+    )
+
+
 class BillingOptions(GlobalOptions):
     """For the commands that price the history of several servers."""
 

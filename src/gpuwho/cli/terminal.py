@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     Terminal = tuple[int | None, Callable[[str], str | None]]
 
 _USUAL_SIZE = 80, 24
-BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
+BOLD, DIM, REVERSE = "1", "2", "7"
+RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = "31", "32", "33", "34", "35", "36"
 
 _warned: set[str] = set()
 

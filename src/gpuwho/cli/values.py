@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gpuwho.errors import InputError
-from gpuwho.units import is_digits, parse_gpus, parse_rate, parse_seconds, parse_size
+from gpuwho.units import check_host, is_digits, parse_gpus, parse_rate, parse_seconds, parse_size
 
 
 def _interval(text: str) -> float:
@@ -67,6 +67,12 @@ def _list(text: str) -> list[str]:
     return [word.strip() for word in text.removesuffix(",").split(",")]
 
 
+def _users(text: str) -> list[str]:
+    if not all(names := _list(text)):
+        raise InputError(f"{text!r} is not a user's name or uid, or a list of them")
+    return names
+
+
 def _occasions(text: str) -> list[str]:
     # Slurm's word for the first, and the longer one for the last.
     words = [{"begin": "start", "failure": "fail"}.get(word, word) for word in _list(text.lower())]
@@ -83,6 +89,8 @@ TYPES: dict[str, tuple[Callable[[str], object], str]] = {
     "signal": (_signal, "SIG[@S]"),
     "occasions": (_occasions, "WHEN"),
     "jobs": (_list, "ID"),
+    "users": (_users, "USER"),
+    "hosts": (lambda text: list(map(check_host, _list(text))), "A,B"),
     "retries": (partial(_count, most=100), "N"),
     "interval": (_interval, "S"),
     "milliseconds": (_milliseconds, "N"),

@@ -3,7 +3,9 @@
 import os
 import select
 import signal
+import termios
 import time
+import tty
 from collections.abc import Callable
 from contextlib import closing, suppress
 
@@ -14,6 +16,10 @@ from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.errors import DriverError
 from gpuwho.text import width
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 # The alternate screen, with the cursor hidden.
 _ENTER, _LEAVE = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _LONGEST_SLEEP_S = 3600.0
@@ -22,6 +28,16 @@ _LONGEST_SLEEP_S = 3600.0
 def _visible_width(line: str) -> int:
     plain, *colored = line.split("\x1b[")
     return width(plain + "".join([piece.partition("m")[2] for piece in colored]))
+
+
+def _without_least_needed(lines: list[str], count: int) -> list[str]:
+    """Drops that many lines: first "(idle)", then the last of the cards with the most, and a card's own only then."""
+    depths, depth = [], 0.0
+    for line in lines:
+        depth = depth + 1 if line.startswith(" ") else 0
+        depths.append(float("inf") if depth and "(idle)" in line and _visible_width(line) < 9 else depth)
+    dropped = set(sorted(range(len(lines)), key=lambda number: (depths[number], number))[-count:])
+    return [line for number, line in enumerate(lines) if number not in dropped]
 
 
 class _Stream:
@@ -56,24 +72,33 @@ class _Screen:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGWINCH, lambda *_: None)
         signal.signal(signal.SIGTSTP, self._suspend)
+        self._enter()
+
+    def _enter(self) -> None:
+        """Keys are read only in the foreground, as touching the terminal's modes would stop a background job."""
+        self._modes: list[Any] | None = None
+        with suppress(OSError, termios.error):
+            if os.tcgetpgrp(0) == os.getpgrp():
+                self._modes = termios.tcgetattr(0)
+                tty.setcbreak(0)
         terminal.write(_ENTER)
 
     def _suspend(self, *_: object) -> None:
-        terminal.write(_LEAVE)
+        self.close()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTSTP)
         signal.signal(signal.SIGTSTP, self._suspend)
-        terminal.write(_ENTER)
+        self._enter()
 
     def _line(self, text: str, color: str) -> list[str]:
         return lay_out([[(text, color)]], "<", terminal.Style(self._options.no_color))
 
     def show(self, lines: list[str]) -> None:
         title = f"{os.uname().nodename}  {time.strftime('%H:%M:%S')}  every {self._options.watch:g} s"
-        lines = self._line(f"SIMULATED  {title}" if self._options.simulated else title, terminal.DIM) + lines
         columns, height = terminal.size() or (80, 24)
-        if len(lines) > height:
-            lines[height - 1 :] = self._line(f"({len(lines) - height + 1} more lines)", terminal.DIM)
+        if (excess := len(lines) + 1 - height) > 0:
+            lines, title = _without_least_needed(lines, excess), f"({excess} more line{'s' * (excess > 1)})  {title}"
+        lines = self._line(f"SIMULATED  {title}" if self._options.simulated else title, terminal.DIM) + lines
         # On a full line the cursor stays on the last character, which erasing to the line's end would delete.
         frame = "\r\n".join([line + "\x1b[K" * (_visible_width(line) < columns) for line in lines])
         terminal.write(f"\x1b[H{frame}" + "\r\n\x1b[J" * (len(lines) < height))
@@ -82,10 +107,15 @@ class _Screen:
         self.show(self._line(message, terminal.RED))
 
     def sleep(self, seconds: float) -> None:
-        if select.select([self._woken], [], [], seconds)[0]:
-            os.read(self._woken, 256)
+        for descriptor in select.select([self._woken, *[0] * bool(self._modes)], [], [], seconds)[0]:
+            typed = os.read(descriptor, 256)
+            if descriptor == 0 and (b"q" in typed.lower() or not typed):
+                raise KeyboardInterrupt
 
     def close(self) -> None:
+        if self._modes:
+            with suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSANOW, self._modes)
         terminal.write(_LEAVE)
 
 

@@ -42,6 +42,12 @@ def uuid_of(gpu: int) -> str:
     return f"GPU-51300000-0000-4000-8000-{gpu:012x}"
 
 
+def gauges_of(gpu: int, util: float) -> tuple[int, int, bool]:
+    """Its watts and °C, and whether it is slowed for its heat. GPU 3 is badly cooled."""
+    celsius = round(31 + (0.7 if gpu == 3 else 0.4) * util)
+    return round(72 + 6.2 * util), celsius, celsius > 85
+
+
 class Running(NamedTuple):
     job: Job
     pid: int

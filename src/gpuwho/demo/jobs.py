@@ -27,13 +27,12 @@ class _Story(NamedTuple):
     minutes: int
     utils: dict[int, int]
     """By GPU."""
-    hot: bool = False
     guest: cast.Job | None = None
 
 
 _STORIES = (
     _Story("4187", cast.JOBS[0], 9, 140, {0: 93, 1: 0}),
-    _Story("4203", cast.JOBS[3], 6, 75, {3: 81}, hot=True),
+    _Story("4203", cast.JOBS[3], 6, 75, {3: 81}),
     _Story("4219", cast.JOBS[1], 2, 25, {2: 55}, guest=cast.JOBS[2]),
 )
 LATEST_ID = _STORIES[-1].id
@@ -63,8 +62,7 @@ def _record(story: _Story, now: float, store: Store, rng: random.Random) -> Wind
         stop, samples = mark(moment), {}
         for gpu, usual in story.utils.items():
             util, uuid = min(round(usual * rng.uniform(0.85, 1.1)), 100), cast.uuid_of(gpu)
-            watts, celsius = 72 + 6.2 * util, 31 + (0.7 if story.hot else 0.4) * util
-            slowed = celsius > 88
+            watts, celsius, slowed = cast.gauges_of(gpu, util)
             clock_mhz = 1410 if slowed else 1980
             gauges: list[Reading] = [watts, util, util * 0.4, clock_mhz, 2619, celsius, util * 2, util * 19]
             sizes = {stay.id: stay.peak_bytes for stay in stays if stay.gpu == gpu and moment < end}
@@ -77,6 +75,24 @@ def _record(story: _Story, now: float, store: Store, rng: random.Random) -> Wind
     cards = [Device(cast.uuid_of(gpu), gpu, cast.GPU_NAME) for gpu in story.utils]
     # Only root can record a window in another user's name.
     return Window(story.id, os.geteuid() or story.job.uid, cards, start, stop)
+
+
+def write_recent_gauges(state_dir: str, now: float) -> None:
+    """The past two hours, for `top`'s graphs: the present jobs, which pause now and then, and some before them."""
+    create_folders(state_dir)
+    store, rng, recorder = Store(state_dir), random.Random(1), Recorder(60, 180)
+    for ago in range(120, -1, -1):
+        samples = {}
+        for gpu in range(cast.GPU_COUNT):
+            jobs = [job for job in cast.JOBS if gpu in job.gpus and (job.age_s > 60 * ago or 9 < ago % 40 < 19)]
+            jobs += [cast.JOBS[3]] * (gpu == 5 and 14 < ago < 50)
+            is_pausing = (ago + 3 * (gpu // 2)) % 11 == 10
+            util = min(sum(job.util for job in jobs) * (0.2 if is_pausing else rng.uniform(0.85, 1.1)), 100)
+            sizes: dict[str, int | None] = {job.command: job.mem_mib * MIB for job in jobs}
+            samples[cast.uuid_of(gpu)] = Sample(gpu, [0, util, *[0] * 6], 1, sizes, [0] * len(COUNTERS))
+        store.add_gauges(recorder.add(Clock(now - 60 * ago, 0, None, None), samples, []))
+    store.add_gauges(recorder.finish())
+    store.commit(Checkpoint(observed_until=now))
 
 
 def write_jobs(state_dir: str, now: float) -> None:

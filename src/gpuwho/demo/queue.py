@@ -24,7 +24,9 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
     """The two Slurm jobs play the queue's running jobs. The other processes are outside the queue."""
     state, gpus = QueueState(), reader.snapshotter.snapshot(with_leases=False).gpus
     for label, job in (("finetune", cast.JOBS[0]), ("diffusion", cast.JOBS[3])):
-        record = gpus[job.gpus[0]].procs[0].record
+        if not (procs := gpus[job.gpus[0]].procs):
+            continue
+        record = procs[0].record
         holder = Job(f"{record.pid * 977:08x}", job.uid)
         holder.label, holder.cmd, holder.state = label, job.command, "held"
         holder.gpus, holder.count = tuple(gpus[index].device.key for index in job.gpus), len(job.gpus)

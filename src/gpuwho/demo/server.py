@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gpuwho import files
 from gpuwho.demo import SIMULATED_DRIVER, cast
+from gpuwho.live.runtime.idle import Holder, publish_idle
 from gpuwho.procs.boot import TICKS_PER_S
 from gpuwho.procs.user_names import assume_names
 
@@ -26,10 +27,19 @@ _PLACES = {
 }
 
 
+def _start_ticks(process: cast.Running) -> int:
+    return int((_UPTIME_S + process.started_s) * TICKS_PER_S)
+
+
+def _stat(process: cast.Running, elapsed_s: float) -> bytes:
+    cpu_ticks = int((elapsed_s - process.started_s) * TICKS_PER_S * process.job.util / 70)
+    pages = (900 + process.job.mem_mib // 5) * 256
+    fields = f"{'0 ' * 9}{cpu_ticks} {'0 ' * 7}{_start_ticks(process)} 0 {pages}"
+    return f"{process.pid} (python) S 1 {fields}\n".encode()
+
+
 def _stage_process(folder: Path, process: cast.Running) -> None:
     folder.mkdir()
-    start_ticks = int((_UPTIME_S + process.started_s) * TICKS_PER_S)
-    (folder / "stat").write_text(f"{process.pid} (python) S 1 {'0 ' * 17}{start_ticks} 0\n")
     (folder / "status").write_text(f"Name:\tpython\nUid:\t{process.job.uid}\n")
     (folder / "cgroup").write_text(process.job.cgroup + "\n")
     (folder / "cmdline").write_text(process.job.command.replace(" ", "\0") + "\0")
@@ -39,11 +49,21 @@ def _stage(root: Path, elapsed_s: float) -> None:
     running, lines = cast.running_at(elapsed_s), []
     for index in range(cast.GPU_COUNT):
         here = [process for process in running if index in process.job.gpus]
-        lines.append(f'gpu name="{cast.GPU_NAME}" util={min(sum(process.util for process in here), 100)}')
+        util = min(sum(process.util for process in here), 100)
+        watts, celsius, is_hot = cast.gauges_of(index, util)
+        gauges = f"watts={watts} celsius={celsius} throttle={0x20 * is_hot} sm_clock={1410 if is_hot else 1980}"
+        lines.append(f'gpu name="{cast.GPU_NAME}" util={util} {gauges}')
         lines += [f"process gpu={index} pid={p.pid} mem={p.mem_mib}M util={p.util}" for p in here]
     for process in running:
         if not (folder := root / f"proc/{process.pid}").exists():
             _stage_process(folder, process)
+        files.replace(f"{folder}/stat", _stat(process, elapsed_s))
+    idle: dict[Holder, float] = {
+        (cast.uuid_of(p.job.gpus[0]), p.pid, _start_ticks(p)): (elapsed_s - p.started_s) * 0.9
+        for p in running
+        if not p.util
+    }
+    publish_idle(f"{root}/run", idle, 60)
     files.replace(f"{root}/scenario", "\n".join(lines).encode() + b"\n")
 
 

@@ -72,8 +72,8 @@ def backend() -> "Backend":
     return gpuwho.devices.nvidia
 
 
-def ask_ahead() -> None:
+def ask_ahead(with_details: bool = False) -> None:
     """Begin this thread's next `Backend.read` now, so that the driver starts while the caller imports."""
     import gpuwho._native
 
-    gpuwho._native.ask_ahead()
+    gpuwho._native.ask_ahead(with_details)

@@ -42,12 +42,16 @@ def warn(message: str) -> None:
     warnings.warn(f"gpuwho: {message}", RuntimeWarning, stacklevel=2)
 
 
-def _snapshotter(ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool) -> Snapshotter:
-    ask_ahead()
+def _snapshotter(
+    ignore: Iterable[str], min_mem: int | str | None, no_ignore: bool, details: bool = False
+) -> Snapshotter:
+    ask_ahead(details)
     extra = list(ignore) if isinstance(ignore, (tuple, Iterable)) and not isinstance(ignore, str) else [ignore]
     if extra and not all(isinstance(rule, str) for rule in extra):
         raise InputError(f"ignore must be a rule or several, as text, not {ignore!r}")
-    return Snapshotter(load_rules(extra, None, size_in_bytes("min_mem", min_mem), no_ignore, warn), load_settings())
+    rules = load_rules(extra, None, size_in_bytes("min_mem", min_mem), no_ignore, warn)
+    snapshotter = Snapshotter(rules, load_settings())
+    return snapshotter.with_details() if details else snapshotter
 
 
 def snapshot(
@@ -57,17 +61,19 @@ def snapshot(
     min_mem: int | str | None = None,
     no_ignore: bool = False,
     timeout: float | None = None,
+    details: bool = False,
 ) -> Snapshot:
     """Who is on the GPUs now, asked of the driver afresh.
 
     `gpus` picks cards by index or UUID: one, several, or text such as "0,1". `ignore` adds to the rule file's
     rules, `min_mem` (bytes, or text such as "100M") hides smaller processes, and `no_ignore` cancels all three.
-    `timeout` is the driver's deadline, in seconds. Raises DriverError or InputError.
+    `timeout` is the driver's deadline, in seconds. `details` adds what `gpuwho -l` does, which takes milliseconds.
+    Raises DriverError or InputError.
     """
     if timeout is not None:
         check_seconds("timeout", timeout)
     names = gpu_names(gpus)
-    return _snapshotter(ignore, min_mem, no_ignore).snapshot(names, timeout)
+    return _snapshotter(ignore, min_mem, no_ignore, details).snapshot(names, timeout)
 
 
 def wait(

@@ -2,6 +2,7 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Collection
     from typing import Any, Literal
 
     from gpuwho.devices import Device
@@ -14,17 +15,31 @@ if TYPE_CHECKING:
 class _Value:
     __slots__ = ()
     _json_keys: tuple[str, ...]
+    _detail_keys: tuple[str, ...] = ()
+    has_details = False
+    """Internal. Without details their attributes are None, and the JSON lacks their keys."""
+
+    def _keys(self) -> tuple[str, ...]:
+        return self._json_keys + self._detail_keys * self.has_details
 
     def to_dict(self) -> "dict[str, Any]":
         """The same data as `gpuwho --json` prints."""
-        fields = {key: getattr(self, key) for key in self._json_keys}
+        fields = {key: getattr(self, key) for key in self._keys()}
         for key, value in fields.items():
             if isinstance(value, list):
                 fields[key] = [item.to_dict() for item in value]
+            elif isinstance(value, tuple):
+                fields[key] = list(value)
         return fields
 
+    def _fill(self, fields: "dict[str, Any]") -> None:
+        if any(key in fields for key in self._detail_keys):
+            vars(self)["has_details"] = True
+        for key in self._keys():
+            setattr(self, key, fields.get(key))
+
     def __repr__(self) -> str:
-        fields = ", ".join([f"{key}={getattr(self, key)!r}" for key in self._json_keys])
+        fields = ", ".join([f"{key}={getattr(self, key)!r}" for key in self._keys()])
         return f"{type(self).__name__}({fields})"
 
 
@@ -33,7 +48,17 @@ class Process(_Value):
 
     _json_keys: tuple[str, ...] = ("pid", "uid", "user", "mem", "start", "uptime_s", "cmd", "mig")
     _json_keys += ("owner", "guess", "evidence", "access", "job", "container")
-    __slots__ = (*_json_keys, "record")
+    __slots__ = (*_json_keys, "record", "__dict__")
+    _json_keys += ("idle_s",)
+    _detail_keys = ("util", "cpu_percent", "cpu_s", "host_mem")
+
+    idle_s: int | None = None
+    """For how long the resident collector has seen it do no work on this GPU."""
+    util: int | None = None
+    """Its own utilization of this GPU in the last two seconds, in percent."""
+    cpu_percent: float | None = None
+    cpu_s: float | None = None
+    host_mem: int | None = None
 
     def __init__(self, record: "Record", mem: int | None, mig: bool, now: int) -> None:
         self.pid: int = record.pid
@@ -84,7 +109,16 @@ class Gpu(_Value):
         *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs", "leases"),
         *("failing", "drained", "kept_for"),
     )
-    __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available", "ecc_uncorrected")
+    __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available", "ecc_uncorrected", "__dict__")
+    _detail_keys: tuple[str, ...] = (
+        "temperature_c",
+        "power_w",
+        "power_limit_w",
+        "sm_clock_mhz",
+        "mem_clock_mhz",
+        "fan_percent",
+    )
+    _detail_keys += ("throttled",)
 
     index: int
     name: str
@@ -118,17 +152,56 @@ class Gpu(_Value):
     """Internal: the processes that rules hide, and the driver's daemons."""
     listed: bool
     """Internal: whether the driver gave a process list that can be trusted."""
+    filtered_out = 0
+    """Internal: how many processes were left out for being other users'."""
+
+    temperature_c: int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    sm_clock_mhz: int | None = None
+    mem_clock_mhz: int | None = None
+    fan_percent: int | None = None
+    throttled: tuple[str, ...] | None = None
+    """Why its clocks are held down."""
+
+    def utils_from(self, worked: dict[int, float] | None) -> dict[int, float]:
+        """Internal: each process's utilization where it is known, given that of those that did some work."""
+        # A daemon's clients look idle, because their work is put down to the daemon.
+        if worked is None or any(process.record.is_daemon for process in self.ignored):
+            return worked or {}
+        return dict.fromkeys([process.pid for process in self.procs + self.ignored], 0.0) | worked
 
 
 class Snapshot(_Value):
     """Every GPU at one moment."""
 
-    __slots__ = _json_keys = ("t", "gpus")
+    __slots__ = _json_keys = ("t", "gpus", "waiting")
 
-    def __init__(self, t: int, gpus: list[Gpu]) -> None:
+    def __init__(self, t: int, gpus: list[Gpu], waiting: int | None = None) -> None:
         self.t: int = t
         """Epoch seconds."""
         self.gpus: list[Gpu] = gpus
+        self.waiting: int | None = waiting
+        """How many jobs wait for a GPU in the queue."""
+
+    @staticmethod
+    def from_dict(document: "dict[str, Any]") -> "Snapshot":
+        """Internal: another server's snapshot, for showing. It has no devices and no records."""
+        gpus = [Gpu() for _ in document["gpus"]]
+        for gpu, fields in zip(gpus, document["gpus"], strict=True):
+            gpu._fill(fields)
+            gpu.mem_available, gpu.listed = gpu.mem_free, True
+            gpu.procs = [Process.__new__(Process) for _ in fields["procs"]]
+            gpu.leases = [Lease.__new__(Lease) for _ in fields["leases"]]
+            for part, part_fields in zip([*gpu.procs, *gpu.leases], fields["procs"] + fields["leases"], strict=True):
+                part._fill(part_fields)
+        return Snapshot(document["t"], gpus, document["waiting"])
+
+    def keep_users(self, users: "Collection[str]") -> None:
+        """Internal: leaves out the processes of other owners, names and uids. The cards' states stay as they are."""
+        for gpu in self.gpus:
+            kept = [each for each in gpu.procs if each.owner in users or each.user in users or str(each.uid) in users]
+            gpu.procs, gpu.filtered_out = kept, gpu.filtered_out + len(gpu.procs) - len(kept)
 
 
 def short_name(name: str) -> str:

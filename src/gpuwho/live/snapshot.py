@@ -9,7 +9,7 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.live.gpu_state import PRECAUTION, judge, withhold
 from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.model import Gpu, Process, Snapshot
-from gpuwho.live.runtime.shared_folders import DRAINS, FAULTS, LEASES, has_waiters, is_empty, names_in
+from gpuwho.live.runtime.shared_folders import DRAINS, FAULTS, IDLE, LEASES, bells_in, count_waiters, is_empty, names_in
 from gpuwho.procs.table import Record, table_for
 from gpuwho.settings import Settings
 from gpuwho.units import GIB
@@ -17,6 +17,8 @@ from gpuwho.units import GIB
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
+
+    from gpuwho.live.details import Details
 
 # A driver's daemon holds some 30 MiB. One that holds more is a job under that name, or has unlisted clients.
 _DAEMON_LIMIT = GIB
@@ -39,6 +41,14 @@ class Snapshotter:
         self._table = table_for(self.proc_root, settings, self.backend.DAEMON_NAMES)
         self.states: list[DeviceState] = []
         """What the driver last said of every card, selected or not."""
+        self._details: Details | None = None
+
+    def with_details(self) -> "Snapshotter":
+        """From now on, its snapshots have what `gpuwho -l` adds."""
+        from gpuwho.live.details import Details
+
+        self._details = Details(self.proc_root)
+        return self
 
     def read_processes_afresh(self) -> None:
         """So that the next snapshot is as a command's first. Best called while the driver is being asked."""
@@ -67,8 +77,15 @@ class Snapshotter:
         chosen = [states[each.index] for each in devices.select(names, [s.device for s in states])] if names else states
         gpus = [self._describe(found, records, daemons, now) for found in chosen]
         self.mark_withheld(gpus, deadline)
+        if with_leases and records and posix.access(f"{self.runtime_dir}/{IDLE}", posix.F_OK):
+            from gpuwho.live.runtime.idle import mark_idle
+
+            mark_idle(gpus, self.runtime_dir)
+        if self._details:
+            self._details.add(gpus, chosen)
+        bells = bells_in(self.runtime_dir) if with_leases else []
         # Before the leases: a waiter that is granted a card in between is then seen as its holder.
-        if with_leases and any(gpu.state == "free" for gpu in gpus) and has_waiters(self.runtime_dir):
+        if bells and any(gpu.state == "free" for gpu in gpus):
             from gpuwho.queue.kept import mark_kept
 
             mark_kept(gpus, [self._describe(found, records, daemons, now) for found in states], self, deadline)
@@ -79,7 +96,7 @@ class Snapshotter:
         for gpu in gpus:
             if with_leases and (gpu.failing or gpu.drained):
                 withhold(gpu)
-        return Snapshot(now, gpus)
+        return Snapshot(now, gpus, count_waiters(self.runtime_dir, bells) if with_leases else None)
 
     def mark_withheld(self, gpus: list[Gpu], deadline: float = 0.0) -> None:
         """Sets `failing` and `drained` afresh, without asking the driver.
@@ -121,16 +138,12 @@ class Snapshotter:
 
     def activity(self, gpu: Gpu, look_back_s: float) -> dict[int, float]:
         """Percent utilization by pid, where it is known. Call it inside the monitor's `within`."""
-        pids = [process.pid for process in gpu.procs + gpu.ignored]
-        worked = self.backend.monitor().read_activity(gpu.device, look_back_s) if pids and not gpu.mig else None
-        # A daemon's clients look idle, because their work is put down to the daemon.
-        if worked is None or any(process.record.is_daemon for process in gpu.ignored):
-            return worked or {}
-        return dict.fromkeys(pids, 0.0) | worked
+        can_tell = (gpu.procs or gpu.ignored) and not gpu.mig
+        return gpu.utils_from(self.backend.monitor().read_activity(gpu.device, look_back_s) if can_tell else None)
 
     def _read(self, wait_s: float, deadline: float, with_clients: bool) -> tuple[list[DeviceState], dict[int, Record]]:
         self._table.refresh_if_due(deadline)
-        states = self.backend.read(wait_s, with_clients)
+        states = self.backend.read(wait_s, with_clients, bool(self._details))
         pids: set[int] = set().union(*[found.holders for found in states])
         return states, self._table.describe(pids, deadline)
 

@@ -4,6 +4,10 @@ from gpuwho.procs.owners.mounts import hides_pids
 from gpuwho.procs.owners.sources import read_head
 from gpuwho.settings import Settings
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 def program_name(command: str) -> str:
     # The first word, not argv[0]: a process that rewrites its title puts its arguments in argv[0] too.
@@ -14,6 +18,10 @@ def keeps_arguments(settings: Settings, proc_root: str) -> bool:
     if settings.stored_commands != "auto":
         return settings.stored_commands == "full"
     return not has_hidepid(proc_root)
+
+
+def redactor(settings: Settings, proc_root: str) -> "Callable[[str], str]":
+    return str if keeps_arguments(settings, proc_root) else program_name
 
 
 def has_hidepid(proc_root: str) -> bool:

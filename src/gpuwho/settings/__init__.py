@@ -8,6 +8,8 @@ class Settings:
     driver_timeout_s: float = 10.0
     unattributed_limit_bytes: int = 256 << 20
     check_health: bool = True
+    idle_after_s: float = 1800.0
+    host_lists: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     stored_commands: str = "auto"
     home_parents: tuple[str, ...] = ("/home",)
     subuid_file: str = "/etc/subuid"

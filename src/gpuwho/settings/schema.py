@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from gpuwho.errors import InputError
-from gpuwho.units import parse_rate, parse_seconds, parse_size
+from gpuwho.units import check_host, parse_rate, parse_seconds, parse_size
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -90,6 +90,13 @@ def _lanes(value: object) -> tuple[int, ...]:
     return tuple(counts)
 
 
+def _host_lists(value: object) -> dict[str, tuple[str, ...]]:
+    if not isinstance(value, dict):
+        raise InputError(f'expected named lists, such as hosts.lab = ["atlas", "boreas"], not {value!r}')
+    hosts = _list_of(lambda item: check_host(_text(item)))
+    return {name: _labelled(name, hosts, items) for name, items in value.items()}
+
+
 def _owner_rule(value: object) -> dict[str, str]:
     conditions = ("container", "cgroup", "user", "command", "mount")
     rule = _table("owner", dict.fromkeys(("owner", *conditions), _text), value)
@@ -145,6 +152,8 @@ KEYS: dict[str, tuple[str, Converter]] = {
     "snapshot.driver_timeout": ("driver_timeout_s", _positive_seconds),
     "snapshot.unattributed_limit": ("unattributed_limit_bytes", _positive_size),
     "snapshot.check_health": ("check_health", _boolean),
+    "snapshot.idle_after": ("idle_after_s", _positive_seconds),
+    "hosts": ("host_lists", _host_lists),
     "privacy.commands": ("stored_commands", _one_of("auto", "full", "program")),
     "owners.homes": ("home_parents", _list_of(_path)),
     "owners.subuid_file": ("subuid_file", _path),

@@ -19,6 +19,7 @@ from gpuwho.billing.rates import Prices
 from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.history import Line, Warn
 from gpuwho.history.query import periods
+from gpuwho.jsonline import encode
 from gpuwho.settings import load_settings
 from gpuwho.web.board import data, page
 
@@ -71,6 +72,7 @@ class Application:
     source_names: list[str]
     rate: str | None
     metrics: Callable[[], bytes]
+    snapshot: Callable[[], Line]
     warn: Warn
     simulated: bool
 
@@ -108,6 +110,8 @@ class Application:
         path, query = request["PATH_INFO"], request.get("QUERY_STRING", "")
         if path == "/metrics":
             return "text/plain; version=0.0.4; charset=utf-8", self.metrics()
+        if path == "/api/snapshot":
+            return _JSON, encode(self.snapshot()).encode()
         routes: dict[str, Callable[[], tuple[str, bytes]]] = {
             "/": lambda: ("text/html; charset=utf-8", page.render(self.board(), live=True)),
             "/board.json": lambda: (_JSON, orjson.dumps(self.board())),
@@ -115,7 +119,9 @@ class Application:
             "/api/bill.csv": lambda: ("text/csv; charset=utf-8", self._bill(query).to_csv().encode()),
         }
         if path not in routes:
-            raise _Refusal(HTTPStatus.NOT_FOUND, "the routes are /, /metrics, /api/bill and /api/bill.csv")
+            raise _Refusal(
+                HTTPStatus.NOT_FOUND, "the routes are /, /metrics, /api/snapshot, /api/bill and /api/bill.csv"
+            )
         if not self._heavy.acquire(blocking=False):
             raise _Refusal(HTTPStatus.SERVICE_UNAVAILABLE, "busy; try again in a moment", ("Retry-After", "2"))
         try:

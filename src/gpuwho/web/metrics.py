@@ -12,15 +12,13 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line
 from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
-from gpuwho.live.runtime import published
 from gpuwho.live.runtime.job import CLASSES
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.order import waiting_since
 from gpuwho.queue.state import QueueReader
+from gpuwho.web.present import present_snapshot
 
-# Prometheus gives a scrape 10 s by default.
-_DRIVER_PATIENCE_S = 5.0
 _CARD = "gpu uuid model"
 
 # The label values and the figure of each sample.
@@ -86,12 +84,10 @@ def _queue(snapshotter: Snapshotter, now: float) -> Iterator[Metric]:
 
 
 def _gpus(snapshotter: Snapshotter) -> list[Line] | None:
-    # The collector's published snapshot comes first, because a GPU cannot be reset while a client has the driver open.
     try:
-        snapshot = published.read_snapshot() or snapshotter.snapshot(timeout_s=_DRIVER_PATIENCE_S).to_dict()
+        return list(present_snapshot(snapshotter)["gpus"])
     except DriverError:
         return None
-    return list(snapshot["gpus"])
 
 
 def exposition(snapshotter: Snapshotter, state_dir: str) -> bytes:

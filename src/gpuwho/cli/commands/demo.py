@@ -46,6 +46,10 @@ def _write_history(inner: GlobalOptions) -> None:
 
         write_job_log(state_dir, now)
         write_sweep(state_dir, now)
+    elif inner.command == "top":
+        from gpuwho.demo.jobs import write_recent_gauges
+
+        write_recent_gauges(state_dir, now)
     elif inner.command == "job":
         from gpuwho.demo.jobs import write_jobs
 
@@ -68,6 +72,8 @@ def main(options: Options) -> int:
         raise InputError("the demo's server ends with the command; `gpuwho demo status --done` shows a sweep on it")
     if inner.given_state_dir or given.get("source") or inner.command == "push":
         raise InputError("the demo touches no real state, so it takes no --state-dir or --source, and cannot push")
+    if given.get("hosts"):
+        raise InputError("the demo is one simulated server, so it takes no --hosts")
     inner.simulated = True
     stop_like_interrupt()
     warn("demo: this server, its GPUs and its users are simulated")

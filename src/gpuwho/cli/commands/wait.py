@@ -2,7 +2,7 @@
 
 import os
 
-from gpuwho.cli.options import GlobalOptions, flag, gpu_flag, repeatable, switch
+from gpuwho.cli.options import HostOptions, flag, gpu_flag, repeatable, switch
 from gpuwho.cli.signals import stop_like_interrupt
 from gpuwho.cli.terminal import warn, write
 from gpuwho.errors import GpuwhoError, InputError
@@ -12,7 +12,7 @@ from gpuwho.text import inert
 from gpuwho.units import format_size
 
 
-class Options(GlobalOptions):
+class Options(HostOptions):
     gpu: list[int | str] | None = gpu_flag("wait for this GPU instead of every one")
     jobs: list[str] | None = flag(
         "--job", "wait for this job or sweep instead; exit 1 if any of it failed", action="extend", type="jobs"
@@ -35,12 +35,28 @@ def _message(free: list[Gpu], any_one: bool, host: str) -> str:
     return f"GPU {gpu.index} ({short_name(gpu.name)}) is free on {host} -- {memory} available"
 
 
+def _wait(options: Options) -> dict[str, list[Gpu]]:
+    """The free GPUs, by host."""
+    wish = Wish(options.gpu, options.any, options.mem_free)
+    if not options.hosts:
+        host = "simulated-server" if options.simulated else os.uname().nodename
+        return {host: wait_until_free(options.snapshotter(), wish, options.interval, options.timeout, warn)}
+    from gpuwho.cli.hosts import gpu_arguments, open_lab
+    from gpuwho.live.hosts.schema import SNAPSHOT
+    from gpuwho.live.hosts.wait import wait_in_lab
+
+    arguments = ["--json", f"--watch={options.interval:f}", *gpu_arguments(options.gpu)]
+    with open_lab(options, arguments, SNAPSHOT, options.interval) as lab:
+        found = wait_in_lab(lab, wish, options.timeout, warn)
+    return {host: found[host] for host in lab.hosts if host in found}
+
+
 def main(options: Options) -> int:
     stop_like_interrupt()
     addresses = [(kind, address) for kind in ("ntfy", "webhook") for address in getattr(options, kind) or ()]
     if options.jobs:
-        if options.gpu or options.any or options.mem_free:
-            raise InputError("--job waits for jobs, and so takes no --gpu, --any or --mem-free")
+        if options.gpu or options.any or options.mem_free or options.hosts:
+            raise InputError("--job waits for jobs, and so takes no --gpu, --any, --mem-free or --hosts")
         from gpuwho.cli.job_wait import wait_for_jobs
 
         return wait_for_jobs(options.lookup(), options.jobs, options.timeout, addresses)
@@ -49,10 +65,9 @@ def main(options: Options) -> int:
         from gpuwho.live.notify import destination  # slow to import
 
         announcers = [destination(kind, address).announce for kind, address in addresses]
-    wish = Wish(options.gpu, options.any, options.mem_free)
-    free = wait_until_free(options.snapshotter(), wish, options.interval, options.timeout, warn)
+    found = _wait(options)
 
-    host = "simulated-server" if options.simulated else os.uname().nodename
+    host, free = ",".join(found), [gpu for gpus in found.values() for gpu in gpus]
     message = inert(_message(free, options.any, host))
     failed = False
     try:

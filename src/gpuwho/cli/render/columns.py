@@ -1,18 +1,33 @@
 """Lining text up in columns."""
 
 from gpuwho.cli.terminal import Style
-from gpuwho.text import cut, inert, width
+from gpuwho.text import cut, inert, width, without_paths
 
 # A cell's text and its colour.
 Cell = tuple[str, str | None]
+
+
+def _fitted(text: str, columns: int, side: str) -> str:
+    return cut(without_paths(text, columns) if side == "$" else text, columns)
 
 
 def cells(*texts: str, color: str | None = None) -> list[Cell]:
     return [(text, color) for text in texts]
 
 
+def painted(style: Style, *pieces: Cell) -> str:
+    """One line, cut to the terminal's width. The pieces must be escaped already."""
+    line, room = "", style.columns or 0
+    for text, color in pieces:
+        line, room = line + style.paint(cut(text, room) if room > 0 else "", color), room - width(text)
+    return line
+
+
 def lay_out(rows: list[list[Cell]], alignment: str, style: Style, indent: str = "") -> list[str]:
-    """A line for each row, escaped and cut to the terminal's width. `alignment` has `<` or `>` for each column."""
+    """A line for each row, escaped and cut to the terminal's width.
+
+    `alignment` has `<` or `>` for each column, or `$` for a command.
+    """
     texts = [[text for text, _ in row] for row in rows]
     whole = "".join(map("".join, texts))
     if not whole.isprintable():
@@ -27,7 +42,7 @@ def lay_out(rows: list[list[Cell]], alignment: str, style: Style, indent: str = 
             if side == ">":
                 gap, slack = gap + slack, 0
             too_long = limit is not None and size > 0 and used + gap + size > limit
-            if shown := cut(text, (limit or 0) - used - gap) if too_long else text:
+            if shown := _fitted(text, (limit or 0) - used - gap, side) if too_long else text:
                 line += " " * gap + (style.paint(shown, color) if style.color else shown)
                 used, gap = used + gap + size, 0
             if too_long:

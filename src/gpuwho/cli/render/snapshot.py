@@ -1,16 +1,22 @@
 """A snapshot as text."""
 
-from gpuwho.cli.render.columns import Cell, lay_out
+from gpuwho.cli.render.columns import Cell, cells, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
 from gpuwho.live.gpu_state import why_withheld
 from gpuwho.live.model import Gpu, Process, Snapshot, short_name
 from gpuwho.procs.owners.cgroups import is_container_id
+from gpuwho.settings import Settings
 from gpuwho.text import cut, inert
-from gpuwho.units import GIB, format_clock, format_size
+from gpuwho.units import GIB, format_clock, format_size, format_span
 
-_STATE_COLORS = {"free": GREEN, "busy": YELLOW, "unknown": RED}
+STATE_COLORS = {"free": GREEN, "busy": YELLOW, "unknown": RED}
 # On a narrow terminal the GPU's name is shortened, so that its state stays visible.
 _HEADING_BESIDE_NAME = len("GPU 0    10.0/80.0 GiB  100%  unknown")
+_WARM_C, _HOT_C = 75, 85
+
+
+def figure(value: float | None, unit: str = "") -> str:
+    return "-" if value is None else f"{value:.0f}{unit}"
 
 
 def _gib(size_bytes: int | None) -> str:
@@ -28,13 +34,46 @@ def _heading(gpu: Gpu, columns: int | None) -> list[Cell]:
         (f"GPU {gpu.index}", BOLD),
         (cut(inert(short_name(gpu.name)), columns and max(columns - _HEADING_BESIDE_NAME, 0)), None),
         (f"{_gib(gpu.mem_used)}/{_gib(gpu.mem_total)} GiB", RED if nearly_full else None),
-        (f"{'-' if gpu.util is None else f'{gpu.util}%':>4}", None if gpu.util else DIM),
-        (gpu.state, _STATE_COLORS[gpu.state]),
+        (f"{figure(gpu.util, '%'):>4}", None if gpu.util else DIM),
+        (gpu.state, STATE_COLORS[gpu.state]),
         ("MIG" if gpu.mig else _leases(gpu), None),
     ]
 
 
-def _access(process: Process) -> str:
+def temperature(gpu: Gpu) -> Cell:
+    celsius = gpu.temperature_c or 0
+    is_hot = celsius >= _HOT_C or "thermal" in (gpu.throttled or ())
+    return figure(gpu.temperature_c, "°C"), RED if is_hot else YELLOW if celsius >= _WARM_C else None
+
+
+def throttling(gpu: Gpu) -> Cell:
+    """Hard work reaches the power limit, so that alone is no alarm."""
+    reasons = ", ".join(gpu.throttled or ()).replace("_", " ")
+    return f"throttled: {reasons}" * bool(reasons), YELLOW if reasons == "power" else RED
+
+
+def _gauges(gpu: Gpu) -> list[Cell]:
+    return [
+        temperature(gpu),
+        (f"{figure(gpu.power_w)}/{figure(gpu.power_limit_w)} W", None),
+        (f"{figure(gpu.sm_clock_mhz)} MHz", DIM),
+        (f"memory {figure(gpu.mem_clock_mhz)} MHz", DIM),
+        ("" if gpu.fan_percent is None else f"fan {gpu.fan_percent}%", DIM),
+        throttling(gpu),
+    ]
+
+
+def idle_mark(process: Process, idle_after_s: float) -> Cell:
+    is_idle = process.idle_s is not None and process.idle_s >= idle_after_s
+    return f"idle {format_span(process.idle_s or 0).replace('.0', '')}" * is_idle, YELLOW
+
+
+def load_cells(process: Process) -> list[Cell]:
+    util = figure(process.util, "%"), None if process.util else DIM
+    return [util, *cells(figure(process.cpu_percent, "%"), format_size(process.host_mem))]
+
+
+def access_of(process: Process) -> str:
     """The process's access path, unless that is a plain shell or service."""
     if process.container:
         return f"container:{process.container[: 12 if is_container_id(process.container) else 64]}"
@@ -43,13 +82,15 @@ def _access(process: Process) -> str:
     return process.access if process.access in ("slurm", "jupyter") else ""
 
 
-def _process_row(process: Process) -> list[Cell]:
+def _process_row(process: Process, idle_after_s: float, is_long: bool) -> list[Cell]:
     return [
         (process.owner + "?" * process.guess, CYAN),
         (str(process.pid), DIM),
         (format_size(process.mem), None),
+        *(load_cells(process) if is_long else ()),
         (format_clock(process.uptime_s) if process.start else "-", None),
-        (" ".join(filter(None, ["MIG" * process.mig, _access(process)])), DIM),
+        idle_mark(process, idle_after_s),
+        (" ".join(filter(None, ["MIG" * process.mig, access_of(process)])), DIM),
         (process.cmd, None),
     ]
 
@@ -58,23 +99,41 @@ def _remark(gpu: Gpu, unattributed_limit_bytes: int) -> Cell | None:
     if gpu.state == "free":
         return "(idle)", DIM
     if gpu.kept_for or (gpu.state == "unknown" and gpu.reason != why_withheld(gpu)):
-        return f"({gpu.reason})", _STATE_COLORS[gpu.state]
+        return f"({gpu.reason})", STATE_COLORS[gpu.state]
     if (gpu.mem_unattributed or 0) >= unattributed_limit_bytes:
         return f"({format_size(gpu.mem_unattributed)} unattributed)", YELLOW
     return None
 
 
-def render(snapshot: Snapshot, style: Style, unattributed_limit_bytes: int) -> list[str]:
-    if not snapshot.gpus:
+def _process_lines(gpus: list[Gpu], style: Style, idle_after_s: float, is_long: bool) -> list[str]:
+    """With details, the first line has the columns' names."""
+    rows = [_process_row(process, idle_after_s, is_long) for gpu in gpus for process in gpu.procs]
+    if not is_long:
+        return lay_out(rows, "<>>><<$", style, indent="  ")
+    names = cells("owner", "pid", "memory", "GPU", "CPU", "RAM", "time", "", "", "command", color=DIM)
+    return lay_out([names, *rows], "<>>>>>><<$", style, indent="  ")
+
+
+def render(snapshot: Snapshot, style: Style, settings: Settings) -> list[str]:
+    """What belongs to a card is indented."""
+    if not (gpus := snapshot.gpus):
         return ["(the driver lists no GPUs)"]
-    headings = lay_out([_heading(gpu, style.columns) for gpu in snapshot.gpus], "<<>><<", style)
-    rows = [_process_row(process) for gpu in snapshot.gpus for process in gpu.procs]
-    process_lines = iter(lay_out(rows, "<>>><<", style, indent="  "))
-    lines = []
-    for gpu, heading in zip(snapshot.gpus, headings, strict=True):
-        lines += [heading, *[next(process_lines) for _ in gpu.procs]]
-        if remark := _remark(gpu, unattributed_limit_bytes):
-            lines += lay_out([[remark]], "<", style, indent="  ")
+    is_long = any(process.has_details for gpu in gpus for process in gpu.procs)
+    headings = lay_out([_heading(gpu, style.columns) for gpu in gpus], "<<>><<", style)
+    gauges = iter(lay_out([_gauges(gpu) for gpu in gpus if gpu.has_details], ">>>><<", style, indent="  "))
+    process_lines = iter(_process_lines(gpus, style, settings.idle_after_s, is_long))
+    names, lines = [next(process_lines)] if is_long else [], []
+    for gpu, heading in zip(gpus, headings, strict=True):
+        lines += [heading, next(gauges)] if gpu.has_details else [heading]
+        if gpu.procs:
+            lines, names = lines + names + [next(process_lines) for _ in gpu.procs], []
+        remarks = [_remark(gpu, settings.unattributed_limit_bytes)]
+        if gpu.filtered_out:
+            remarks.append((f"({gpu.filtered_out} other process{'es' * (gpu.filtered_out > 1)})", DIM))
         if withheld := why_withheld(gpu):
-            lines += lay_out([[(f"({withheld})", RED if gpu.failing else YELLOW)]], "<", style, indent="  ")
+            remarks.append((f"({withheld})", RED if gpu.failing else YELLOW))
+        lines += lay_out([[remark] for remark in remarks if remark], "<", style, indent="  ")
+    if snapshot.waiting:
+        jobs = "1 job is" if snapshot.waiting == 1 else f"{snapshot.waiting} jobs are"
+        lines += lay_out([[(f"{jobs} waiting: see `gpuwho status`", YELLOW)]], "<", style)
     return lines

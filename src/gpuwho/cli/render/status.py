@@ -90,21 +90,32 @@ def _card_notes(gpu: "Row") -> list[Cell]:
     return [(f"GPU {gpu['index']} {words.format(fact)}.", color) for words, fact, color in facts if fact]
 
 
-def _waiting(job: "Row", now: int, style: Style) -> list[Cell]:
+def waits_for(job: "Row") -> str:
+    """A later version on another host may know more causes."""
+    is_lent = job["uuids"] and job["cause"] != "starting"
+    return "lent its GPU" if is_lent else _WAITS_FOR.get(job["cause"], str(job["cause"]))
+
+
+def needs_of(job: "Row") -> str:
     count, size = job["gpu_count"], job["vram"] and format_size(job["vram"]).replace(".0", "")
     needs = f"{count}x{size}" if count > 1 and size else f"{count} GPUs" if count > 1 else size or ""
     if job["among"] and not needs:
         needs = f"GPU {','.join(['?' if index is None else str(index) for index in job['among'][:3]])}"
         needs += "…" * (len(job["among"]) > 3)
-    waits_for = "lent its GPU" if job["uuids"] and job["cause"] != "starting" else _WAITS_FOR[job["cause"]]
+    return needs
+
+
+def _waiting(job: "Row", now: int, style: Style) -> list[Cell]:
     job_class = "" if job["class"] == "normal" else job["class"]
     starts = format_span(max(job["starts_by"] - now, 1)) if job["starts_by"] and job["cause"] != "starting" else ""
     return [
         (str(job["place"] or "-"), DIM),
         *_names(job, style),
         (str(job["tasks"]) if job["id"] == job["sweep"] else "", None),
-        *cells(job_class if (style.columns or 100) >= 100 else "", needs, format_span(job["waited_s"]), starts),
-        (waits_for, YELLOW),
+        *cells(
+            job_class if (style.columns or 100) >= 100 else "", needs_of(job), format_span(job["waited_s"] or 0), starts
+        ),
+        (waits_for(job), YELLOW),
         (job["cmd"], None),
     ]
 
@@ -112,7 +123,7 @@ def _waiting(job: "Row", now: int, style: Style) -> list[Cell]:
 def _waiting_notes(jobs: "list[Row]") -> list[Cell]:
     reasons: dict[str, dict[str, None]] = {}
     for job in jobs:
-        reasons.setdefault("lent its GPU" if job["uuids"] else _WAITS_FOR[job["cause"]], {})[job["why"]] = None
+        reasons.setdefault(waits_for(job), {})[job["why"]] = None
     notes = [f"{short}: {why}." for short, whys in reasons.items() for why in list(whys)[:_NOTES_FOR_A_CAUSE]]
     notes += ["A lane is room for one job on a GPU."] * any(" lane" in note for note in notes)
     notes += ["within: by when it will have started, if no other job comes before it."] * any(
@@ -140,7 +151,8 @@ def _section(title: str, headings: str, rows: list[list[Cell]], notes: list[Cell
     names = headings.split("|")
     used = [any(column) for column in zip(*[[text for text, _ in row] for row in rows], strict=True)]
     heading = cells(*[name.lstrip(">") * is_used for name, is_used in zip(names, used, strict=True)], color=DIM)
-    table = lay_out([heading, *rows], "".join([">" if name[:1] == ">" else "<" for name in names]), style, "  ")
+    alignment = "".join([">" if name[:1] == ">" else "$" if name == "command" else "<" for name in names])
+    table = lay_out([heading, *rows], alignment, style, "  ")
     return [style.paint(title, BOLD), *table, *[line for note in notes for line in _wrapped(note, style)]]
 
 

@@ -23,9 +23,9 @@ def _describe_code(code: int) -> str:
     return describe_code(code)
 
 
-def read(timeout_s: float, with_clients: bool) -> list[_native.DeviceState]:
+def read(timeout_s: float, with_clients: bool, with_details: bool) -> list[_native.DeviceState]:
     try:
-        return _native.read_nvidia(timeout_s, with_clients, Device, _describe_code)
+        return _native.read_nvidia(timeout_s, with_clients, with_details, Device, _describe_code)
     except (_native.DriverFailure, TimeoutError) as error:
         from gpuwho.devices.nvidia.errors import driver_error, driver_timeout
 

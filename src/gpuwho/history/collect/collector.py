@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import orjson
 
+from gpuwho import files
 from gpuwho.devices.readings import Fault
 from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line, Warn
@@ -25,10 +26,11 @@ from gpuwho.history.store.server_file import ServerFile
 from gpuwho.history.store.writer import Store, create_folders
 from gpuwho.live.model import Gpu, Snapshot
 from gpuwho.live.runtime import published
+from gpuwho.live.runtime.idle import mark_idle, publish_idle
 from gpuwho.live.runtime.shared_folders import create_runtime_folders
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.host import describe_host
-from gpuwho.procs.privacy import keeps_arguments, program_name
+from gpuwho.procs.privacy import redactor
 
 # A single tick holds the resident's lock for an instant, to see whether it is taken.
 _RESIDENT_LOCK_PATIENCE_S = 0.5
@@ -151,7 +153,12 @@ class Collector:
 
         def publish() -> None:
             if snapshot:
-                published.publish(snapshot, observer.allowance_s + 1, self._redactor())
+                life_s, runtime_dir = observer.allowance_s + 1, self._snapshotter.runtime_dir
+                stays = [stay for stay in checkpoint.open if stay.idle_s and stay.seen == checkpoint.observed_until]
+                files.make_folder(runtime_dir)
+                publish_idle(runtime_dir, {(s.uuid, s.pid, s.ticks): s.idle_s for s in stays if s.ticks}, life_s)
+                mark_idle(snapshot.gpus, runtime_dir)
+                published.publish(snapshot, life_s, self._redactor())
             else:
                 published.withdraw()
 
@@ -163,7 +170,7 @@ class Collector:
         self._attempt("make summaries", self._summariser.start_if_due)
 
     def _redactor(self) -> Callable[[str], str]:
-        return str if keeps_arguments(self._snapshotter.settings, self._snapshotter.proc_root) else program_name
+        return redactor(self._snapshotter.settings, self._snapshotter.proc_root)
 
     def _tick(
         self, checkpoint: Checkpoint, observer: Observer, timeout_s: float | None = None

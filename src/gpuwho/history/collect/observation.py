@@ -38,6 +38,8 @@ class Listing:
     sightings: list[Sighting] = field(default_factory=list)
     records: list[AccountingRecord] | None = None
     """Of finished processes; None where accounting is off."""
+    has_unnamed_work: bool = False
+    """The card is working, and the driver does not say for whom."""
 
 
 @dataclass(slots=True)

@@ -73,7 +73,8 @@ class Observer:
             details = monitor.within(timeout_s, lambda: [read(gpu) for _, gpu in readable])
         except DriverError:
             return  # the snapshot stands without them
-        for (listing, _), (activity, finished) in zip(readable, details, strict=True):
+        for (listing, gpu), (activity, finished) in zip(readable, details, strict=True):
+            listing.has_unnamed_work = bool(gpu.util) and not any(activity.values())
             for sighting in listing.sightings:
                 sighting.util = activity.get(sighting.pid)
             if finished is not None:

@@ -13,6 +13,8 @@ from gpuwho.procs.clock import step_between
 _PST_TOLERANCE_S = 5
 # A card that has dropped off the list may come back. After this long it is gone, whatever lives on of its processes.
 _UNLISTED_PATIENCE_S = 600.0
+# The driver forgets a process's work after this long, so a slower tick cannot vouch that there was none.
+_ACTIVITY_MEMORY_S = 14.0
 
 
 def _is_same_process(stay: OpenStay, sighting: Sighting) -> bool:
@@ -174,6 +176,8 @@ class Tick:
                 stay.util_seconds += sighting.util * (seen.now - since)
         elif stay.latest > stay.seen:
             stay.latest += seen.now - stay.seen  # unobserved time is counted on the clock from before it went back
+        is_idle = sighting.util == 0 and not listing.has_unnamed_work and 0 < seen.now - since <= _ACTIVITY_MEMORY_S
+        stay.idle_s = stay.idle_s + seen.now - since if is_idle else 0.0
         if sizes:
             stay.peak_bytes = max(stay.peak_bytes or 0, *sizes)
         stay.seen, stay.mem_bytes, stay.sampled = seen.now, sighting.mem_bytes, stay.sampled or seen.sampled

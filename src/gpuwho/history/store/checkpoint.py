@@ -54,6 +54,8 @@ class OpenStay(Struct):
     sampled_s: _Quantity = 0.0
     util_seconds: _Quantity = 0.0
     """Percent times seconds, over `sampled_s`."""
+    idle_s: _Quantity = 0.0
+    """Up to `seen`: for how long it was seen to do no work, with no break in the watching."""
 
     def __post_init__(self) -> None:
         self.id = self.id or make_stay_id(self.t0, self.gpu, self.pid)

@@ -4,6 +4,7 @@ import posix
 import time
 
 from gpuwho import files, places
+from gpuwho.live.runtime.shared_folders import IDLE
 from gpuwho.procs.boot import read_boot_id
 
 TYPE_CHECKING = False
@@ -34,6 +35,13 @@ def summarise(snapshot: "Snapshot") -> dict[str, str]:
     }
 
 
+def redacted(document: "dict[str, Any]", redact: "Callable[[str], str]") -> "dict[str, Any]":
+    for gpu in document["gpus"]:
+        for process in gpu["procs"]:
+            process["cmd"] = redact(process["cmd"])
+    return document
+
+
 def publish(snapshot: "Snapshot", life_s: float, redact: "Callable[[str], str]") -> None:
     from gpuwho.jsonline import encode
 
@@ -45,15 +53,12 @@ def publish(snapshot: "Snapshot", life_s: float, redact: "Callable[[str], str]")
     line = " ".join([SUMMARY_VERSION, _boot_id(), str(expires), *[summary[field] for field in FIELDS]])
     files.replace(f"{folder}/{SUMMARY_NAME}", f"{line}\n".encode())
 
-    document = {"v": 1, "expires": int(snapshot.t + life_s), **snapshot.to_dict()}
-    for gpu in document["gpus"]:
-        for process in gpu["procs"]:
-            process["cmd"] = redact(process["cmd"])
+    document = {"v": 1, "expires": int(snapshot.t + life_s), **redacted(snapshot.to_dict(), redact)}
     files.replace(f"{folder}/snapshot.json", f"{encode(document)}\n".encode())
 
 
 def withdraw() -> None:
-    for name in (SUMMARY_NAME, "snapshot.json"):
+    for name in (SUMMARY_NAME, "snapshot.json", IDLE):
         files.remove(f"{places.runtime_dir()}/{name}")
 
 

@@ -1,6 +1,7 @@
 """The folders that every user can write to. They are sticky, so a file's owner is its author."""
 
 import posix
+import stat
 import time
 
 from gpuwho import files, places
@@ -9,8 +10,8 @@ from gpuwho.errors import GpuwhoError
 QUEUE, LEASES, SPOOL, MARKS = "queue", "leases", "spool", "marks"
 DRAINS, CLEARED = "drains", "cleared"
 RUNTIME_FOLDERS, STATE_FOLDERS = (QUEUE, LEASES, CLEARED), (SPOOL, MARKS, DRAINS)
-# The collector's file of fatal faults, beside the folders.
-FAULTS = "faults"
+# The collector's files of fatal faults and of idle processes, beside the folders.
+FAULTS, IDLE = "faults", "idle"
 STICKY = 0o1777
 # Far above any real queue. Reading a flood would hold up every snapshot, the collector's too.
 _NAME_LIMITS = {LEASES: 4096, QUEUE: 40_000, DRAINS: 4096, CLEARED: 4096}
@@ -51,9 +52,27 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
-def has_waiters(runtime_dir: str) -> bool:
-    """Or may have: a killed one leaves its FIFO behind."""
-    return any(name.endswith(".bell") for name in names_in(f"{runtime_dir}/{QUEUE}"))
+def bells_in(runtime_dir: str) -> list[str]:
+    """The names of the waiters' FIFOs. A killed waiter leaves its own behind."""
+    return [name for name in names_in(f"{runtime_dir}/{QUEUE}") if name[-5:] == ".bell"]
+
+
+def count_waiters(runtime_dir: str, bells: list[str]) -> int | None:
+    """None: the folder is flooded."""
+    if len(bells) > _NAME_LIMITS[LEASES]:
+        return None
+    count = 0
+    for name in bells:
+        try:
+            # This fails for a FIFO that no process reads.
+            descriptor = posix.open(
+                f"{runtime_dir}/{QUEUE}/{name}", posix.O_WRONLY | posix.O_NONBLOCK | posix.O_NOFOLLOW
+            )
+        except OSError:
+            continue
+        count += stat.S_ISFIFO(posix.fstat(descriptor).st_mode)
+        posix.close(descriptor)
+    return count
 
 
 def is_empty(folder: str) -> bool:

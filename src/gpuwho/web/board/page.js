@@ -5,6 +5,7 @@ const REST_COLOR = "#8d98a9";
 const RANKED_USERS = 12;
 const ROWS_AT_FIRST = 25;
 const REFRESH_MS = 60_000;
+const NOW_REFRESH_MS = 5_000;
 const ACCESS = { slurm: "Slurm", jupyter: "Notebook", shell: "Shell" };
 
 const byId = (id) => document.getElementById(id);
@@ -227,12 +228,39 @@ function download() {
   setTimeout(() => URL.revokeObjectURL(link.href), REFRESH_MS);
 }
 
+async function fetchJson(path, signal) {
+  // Not a relative address, which fetch refuses where the page's own holds a user name.
+  const reply = await fetch(new URL(path, location.origin + location.pathname), { signal });
+  if (!reply.ok) throw new Error(await reply.text());
+  return reply.json();
+}
+
+function cardNow(gpu) {
+  const gib = (bytes) => number(bytes === null ? null : bytes / 2 ** 30, 1);
+  const idle = (seconds) => (seconds >= 3600 ? `, idle ${number(seconds / 3600, 0)} h` : "");
+  const holders = gpu.procs.map((each) => `${each.owner}${each.guess ? " ?" : ""} ${gib(each.mem)} GiB${idle(each.idle_s)}`);
+  const reason = holders.length || gpu.state === "free" ? [] : [gpu.reason];
+  return element("li", gpu.state, element("b", "", `GPU ${gpu.index}`), ` ${gpu.state}`,
+    element("p", "quiet", `${gib(gpu.mem_used)} of ${gib(gpu.mem_total)} GiB · ${number(gpu.util, 0)}%`),
+    ...[...holders, ...reason].map((text) => element("p", "", text)));
+}
+
+// Cards that cannot be refreshed are taken away, or they might go on looking free.
+async function refreshNow() {
+  try {
+    const snapshot = await fetchJson("api/snapshot", AbortSignal.timeout(2 * NOW_REFRESH_MS));
+    byId("now").replaceChildren(...snapshot.gpus.map(cardNow));
+    byId("now-note").textContent = snapshot.waiting ? `${counted(snapshot.waiting, "job")} waiting` : "";
+  } catch (error) {
+    byId("now").replaceChildren();
+    byId("now-note").textContent = `Unknown: ${error.message}`;
+  }
+  setTimeout(refreshNow, NOW_REFRESH_MS);
+}
+
 async function refresh() {
   try {
-    // Not a relative address, which fetch refuses where the page's own holds a user name.
-    const reply = await fetch(new URL("board.json", location.origin + location.pathname));
-    if (!reply.ok) throw new Error(await reply.text());
-    board = await reply.json();
+    board = await fetchJson("board.json");
     show();
   } catch (error) {
     byId("window").textContent = `${currentRange().window} (cannot refresh: ${error.message})`;
@@ -272,4 +300,7 @@ byId("theme").addEventListener("click", () => {
 });
 
 useTheme(withStorage((storage) => storage.getItem("gpuwho-theme")) ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
-if ("live" in document.body.dataset) setInterval(refresh, REFRESH_MS);
+if ("live" in document.body.dataset) {
+  setInterval(refresh, REFRESH_MS);
+  refreshNow();
+}

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 from functools import cache
 from importlib.resources import files
 
@@ -32,4 +33,5 @@ def render(board: Line, live: bool) -> bytes:
     template, parts = _parts()
     # With `<` escaped, a user's name cannot close the <script> element that holds this JSON.
     embedded = orjson.dumps(board).decode().replace("<", "\\u003c")
-    return template.render(board=board, embedded=embedded, live=live, **parts).encode()
+    host = "atlas" if board["simulated"] else os.uname().nodename
+    return template.render(board=board, embedded=embedded, live=live, host=host, **parts).encode()

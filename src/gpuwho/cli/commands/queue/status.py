@@ -3,8 +3,9 @@
 import posix
 import time
 
-from gpuwho.cli.options import GlobalOptions, flag, json_flag, switch
+from gpuwho.cli.options import HostOptions, flag, json_flag, switch
 from gpuwho.cli.terminal import Style, warn, write
+from gpuwho.errors import InputError
 from gpuwho.queue import job_log
 from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.queue.status import RECENT_S, describe
@@ -13,7 +14,7 @@ from gpuwho.queue.submitted.pending import list_waiting
 _DRIVER_TIMEOUT_S = 5.0
 
 
-class Options(GlobalOptions):
+class Options(HostOptions):
     me: bool = switch("--me", "only your own jobs")
     done: bool = switch("--done", "the jobs that have ended, with their exit codes and logs")
     failed: bool = switch("--failed", "those of them that did not succeed")
@@ -41,7 +42,21 @@ def output(options: Options, reader: QueueReader, state: QueueState, now: float,
     return as_text(status, style, options.me)
 
 
-def main(options: Options) -> None:
+def _show_hosts(options: Options) -> int:
+    from gpuwho.cli import hosts
+    from gpuwho.cli.render.status import as_text
+    from gpuwho.live.hosts.schema import STATUS
+
+    if options.done or options.failed or options.days:
+        raise InputError("--hosts shows the queues as they are now, so it takes no --done, --failed or --days")
+    lab = hosts.open_lab(options, ["status", "--json", *["--me"] * options.me], STATUS)
+    render: hosts.Render = lambda status, style: as_text(status, style, options.me).splitlines()  # noqa: E731
+    return hosts.print_once(lab, None if options.json else render, Style(options.no_color))
+
+
+def main(options: Options) -> int:
+    if options.hosts:
+        return _show_hosts(options)
     if options.done or options.failed or options.days:
         from gpuwho.cli.render.results import listing
 
@@ -49,7 +64,7 @@ def main(options: Options) -> None:
         records = [record for record in records if record.has_failed or not options.failed]
         none = f"No job{' of yours' * options.me} has {'failed' if options.failed else 'ended'} lately."
         write(listing(records, options.json, Style(options.no_color), none))
-        return
+        return 0
     reader, now = QueueReader(options.lenient_snapshotter()), time.time()
     if options.simulated:
         from gpuwho.demo.queue import staged_state
@@ -60,3 +75,4 @@ def main(options: Options) -> None:
     if state.driver_error:
         warn(str(state.driver_error))
     write(output(options, reader, state, now, Style(options.no_color)))
+    return 0

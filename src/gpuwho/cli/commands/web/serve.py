@@ -1,4 +1,4 @@
-"""Serve that page live, with the bill as JSON and /metrics."""
+"""Serve that page live, with the snapshot and the bill as JSON, and /metrics."""
 
 import contextlib
 import ipaddress
@@ -63,6 +63,7 @@ def main(options: Options) -> None:
         from waitress.server import create_server
 
         from gpuwho.web.app import AccessPolicy, Application
+        from gpuwho.web.present import present_snapshot
 
     token = _token(options)
     listener, is_local = _listen(options.host, options.port, bool(token))
@@ -70,8 +71,8 @@ def main(options: Options) -> None:
     names = {"localhost", "127.0.0.1", "::1", address, options.host, *(options.allow_host or ())}
     names |= set() if is_local else {socket.gethostname(), socket.gethostname().partition(".")[0]}
     access = AccessPolicy(frozenset(name.lower().strip("[]") for name in names), not is_local, token)
-    metrics = partial(measure, options)
-    application = Application(access, options.sources, options.rate, metrics, warn_once, options.simulated)
+    metrics, snapshot = partial(measure, options), lambda: present_snapshot(options.snapshotter())
+    application = Application(access, options.sources, options.rate, metrics, snapshot, warn_once, options.simulated)
     logging.basicConfig(format="gpuwho: %(message)s", level=logging.ERROR)
     stop_like_interrupt()
     with contextlib.suppress(KeyboardInterrupt):

@@ -1,0 +1,71 @@
+"""What `top` does to a row of this server. These can be slow, so they run beside the screen."""
+
+import os
+import signal
+
+from gpuwho import files
+from gpuwho._native import signal_if_same
+from gpuwho.cli import queue_job
+from gpuwho.cli.options import GlobalOptions
+from gpuwho.cli.render.job import summary
+from gpuwho.cli.terminal import Style
+from gpuwho.cli.top.rows import JobRow, Row
+from gpuwho.errors import GpuwhoError
+from gpuwho.history.windows import start_stop
+from gpuwho.history.windows.summary import summarise_process
+from gpuwho.history.windows.window_files import Mark
+from gpuwho.queue.results.cancellation import cancel_all
+from gpuwho.queue.results.targets import Target
+from gpuwho.queue.state import QueueReader
+
+_LOG_BYTES, _LOG_LINES = 1 << 15, 100
+
+
+def _target(row: JobRow, options: GlobalOptions) -> Target:
+    target = options.lookup().find(row.job["id"])
+    if (target.id, target.job.uid) != (row.job["id"], row.job["uid"]):
+        raise GpuwhoError(f"job {row.job['id']} has gone")
+    return target
+
+
+def stop(row: Row, number: int, options: GlobalOptions) -> str:
+    """Returns what to tell the user."""
+    if options.simulated:
+        return "The demo's jobs are made up, so nothing was stopped."
+    if not isinstance(row, JobRow):
+        is_sent = row.start_ticks is not None and signal_if_same(row.process.pid, row.start_ticks, number)
+        return f"Sent {signal.Signals(number).name} to pid {row.process.pid}." if is_sent else "That process has gone."
+    target = _target(row, options)
+    target.check_own("cancel it", or_root=True)
+    if target.is_done():
+        return f"Job {target.id} has ended already."
+    is_gone = cancel_all(QueueReader(options.lenient_snapshotter()), [target])
+    return f"Cancelled job {target.id}." if is_gone else f"Job {target.id} has lost its GPUs, but left a process."
+
+
+def _log_end(path: str) -> list[str]:
+    descriptor, status = files.open_regular(path)
+    try:
+        content = os.pread(descriptor, _LOG_BYTES, max(status.st_size - _LOG_BYTES, 0))
+    finally:
+        os.close(descriptor)
+    # A progress bar redraws its line after a carriage return.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in content.decode(errors="replace").split("\n")]
+    return ["", f"The end of {path}:", *[line.expandtabs() for line in lines[-_LOG_LINES:]]]
+
+
+def more_about(row: Row, options: GlobalOptions) -> list[str]:
+    """Its summary, and the end of the log of one's own job."""
+
+    def mark_now(uuids: set[str]) -> Mark:
+        return start_stop.mark_now(options.snapshotter(), uuids, lambda _: None)
+
+    if not isinstance(row, JobRow):
+        found = summarise_process(options.state_dir, row.process.pid, [row.gpu.index], mark_now, lambda _: None)
+        return ["", *summary(found, False, Style(True)).splitlines()]
+    target = _target(row, options)
+    lines = (
+        [target.outcome()] if target.is_sweep else queue_job.show(target, options, False, False, mark_now).splitlines()
+    )
+    log = None if target.is_sweep or not row.is_mine else target.records()[0].log
+    return ["", *lines, *(_log_end(log) if log and os.path.isfile(log) else ())]

@@ -1,0 +1,67 @@
+"""What `top` knows of each server: its latest reply, and its cards' recent past."""
+
+from gpuwho.live.hosts.reply import Document, Reply
+from gpuwho.live.model import Gpu, Snapshot
+
+# More than the widest graph has columns.
+_SLOTS = 240
+# The collector's history is by the minute.
+_STEP_WITH_PAST_S = 30
+
+
+class Trace:
+    """The mean of one figure in each of the latest slots of time."""
+
+    def __init__(self) -> None:
+        self._slots: dict[int, tuple[float, int]] = {}
+
+    def add(self, slots: range, value: float | None) -> None:
+        if value is None:
+            return
+        for slot in slots[-_SLOTS:]:
+            total, count = self._slots.get(slot, (0.0, 0))
+            self._slots[slot] = total + value, count + 1
+        if len(self._slots) > 2 * _SLOTS:
+            self._slots = dict(sorted(self._slots.items())[-_SLOTS:])
+
+    def means(self, last_slot: int, count: int) -> list[float | None]:
+        found = map(self._slots.get, range(last_slot - count + 1, last_slot + 1))
+        return [pair and pair[0] / pair[1] for pair in found]
+
+
+class Server:
+    def __init__(self, name: str, interval_s: float) -> None:
+        self.name, self._interval_s = name, interval_s
+        self._reply = Reply(name, None, "asking…")
+        self.document: Document = {"t": 0, "gpus": [], "jobs": [], "paused": False, "waiting": 0}
+        """The last that it sent, however old."""
+        self.gpus: list[Gpu] = []
+        self.trouble = self._reply.error
+        """Why that no longer describes it."""
+        self.step_s = max(round(interval_s), 1)
+        self.traces: dict[str | None, tuple[Trace, Trace]] = {}
+        """Of memory and of load, by the card's id."""
+
+    def update(self, reply: Reply) -> None:
+        self._reply = reply
+        if document := reply.document:
+            earlier, now = self.document["t"], document["t"]
+            self.document, self.gpus = document, Snapshot.from_dict(document).gpus
+            if past := document.get("past"):
+                self.step_s, self.traces = max(self.step_s, _STEP_WITH_PAST_S), {}
+            self.traces = {gpu.uuid: self.traces.get(gpu.uuid) or (Trace(), Trace()) for gpu in self.gpus}
+            begin = min(earlier + 1, now) if now - earlier <= self._interval_s + 2 else now
+            for gpu in self.gpus:
+                for spell in [*(past or {}).get(gpu.uuid, ()), (begin, now, gpu.util, gpu.mem_used)]:
+                    self._trace(gpu.uuid, *spell)
+        self.check_age()
+
+    def _trace(self, card_id: str | None, begin: int, end: int, util: float | None, mem: float | None) -> None:
+        for trace, value in zip(self.traces[card_id], (mem, util), strict=True):
+            trace.add(range(begin // self.step_s, end // self.step_s + 1), value)
+
+    def check_age(self) -> None:
+        self.trouble = self._reply.current().error
+
+    def state_of(self, gpu: Gpu) -> str:
+        return "unknown" if self.trouble else gpu.state

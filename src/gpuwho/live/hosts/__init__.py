@@ -1,0 +1,1 @@
+"""Other servers, asked through the system's ssh. Each stays the only judge of its cards."""

@@ -57,7 +57,7 @@ def _json(replies: list[Reply]) -> str:
 
 def print_once(lab: Lab, render: Render | None, style: Style) -> int:
     """Without `render`, as JSON. The exit code is 1 if no host answered."""
-    replies = {}
+    replies: dict[str, Reply] = {}
     with lab:
         for reply in _as_they_come(lab):
             if render:

@@ -39,7 +39,8 @@ class Feed:
         self._reader.reload()
         self._snapshotter.settings, self._snapshotter.rules = self._reader.settings, self._reader.snapshotter.rules
         snapshot, uid = self._snapshotter.snapshot(self._gpus), os.geteuid()
-        document = snapshot.to_dict() | {"uid": uid, "user": user_names({uid})[uid], "jobs": [], "paused": False}
+        document: Document = snapshot.to_dict()
+        document |= {"uid": uid, "user": user_names({uid})[uid], "jobs": [], "paused": False}
         for gpu, fields in zip(snapshot.gpus, document["gpus"], strict=True):
             for process, process_fields in zip(gpu.procs, fields["procs"], strict=True):
                 process_fields["start_ticks"] = process.record.start_ticks

@@ -19,7 +19,8 @@ class ProcessRow(NamedTuple):
 
     @property
     def is_mine(self) -> bool:
-        return self.process.uid == self.server.document["uid"] or self.process.owner == self.server.document["user"]
+        document = self.server.document
+        return bool(self.process.uid == document["uid"] or self.process.owner == document["user"])
 
     @property
     def words(self) -> list[object]:
@@ -48,8 +49,13 @@ Row = ProcessRow | JobRow
 
 # Each order's name, and the attribute of a process that it goes by. Figures go largest first.
 ORDERS = {
-    "GPU": "", "owner": "owner", "memory": "mem", "load": "util",
-    "CPU": "cpu_percent", "RAM": "host_mem", "time": "uptime_s",
+    "GPU": "",
+    "owner": "owner",
+    "memory": "mem",
+    "load": "util",
+    "CPU": "cpu_percent",
+    "RAM": "host_mem",
+    "time": "uptime_s",
 }
 
 

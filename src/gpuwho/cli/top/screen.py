@@ -13,10 +13,21 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.text import width
 
 _KEYS: dict[int | str, str] = {
-    curses.KEY_UP: "up", curses.KEY_DOWN: "down", curses.KEY_PPAGE: "page up", curses.KEY_NPAGE: "page down",
-    curses.KEY_HOME: "home", curses.KEY_END: "end", curses.KEY_DC: "delete", curses.KEY_ENTER: "enter",
-    curses.KEY_BACKSPACE: "backspace", "\x7f": "backspace", "\b": "backspace",
-    "\n": "enter", "\r": "enter", "\t": "tab", "\x1b": "escape",
+    curses.KEY_UP: "up",
+    curses.KEY_DOWN: "down",
+    curses.KEY_PPAGE: "page up",
+    curses.KEY_NPAGE: "page down",
+    curses.KEY_HOME: "home",
+    curses.KEY_END: "end",
+    curses.KEY_DC: "delete",
+    curses.KEY_ENTER: "enter",
+    curses.KEY_BACKSPACE: "backspace",
+    "\x7f": "backspace",
+    "\b": "backspace",
+    "\n": "enter",
+    "\r": "enter",
+    "\t": "tab",
+    "\x1b": "escape",
 }
 _ASCII = str.maketrans("━─▁▂▃▄▅▆▇█○●▲▼↑↓…°", "#-__..::##o#^v^v~ ")
 _EFFECTS = {terminal.BOLD: curses.A_BOLD, terminal.DIM: curses.A_DIM, terminal.REVERSE: curses.A_REVERSE}

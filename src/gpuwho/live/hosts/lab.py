@@ -25,7 +25,7 @@ def expand_hosts(names: Iterable[str], settings: Settings) -> list[str]:
 
 
 class Lab:
-    """Use it in a `with`. Given an `interval_s`, the command prints a line that often, and is started again if it ends."""
+    """Use it in a `with`. Given an `interval_s`, the command prints a line that often, and is restarted if it ends."""
 
     def __init__(self, hosts: list[str], arguments: list[str], kind: Any, interval_s: float | None = None) -> None:
         self.hosts, self._arguments, self._kind, self._interval_s = hosts, arguments, kind, interval_s

@@ -11,7 +11,6 @@ from gpuwho.live.hosts.reply import TOO_OLD, Document
 
 _DEPTH_LIMIT = 16
 
-
 _Whole = Annotated[int, Meta(ge=-1, lt=1 << 63)]
 _Figure = Annotated[float, Meta(ge=0, lt=1e18)]
 _Moment = Annotated[int, Meta(ge=0, lt=1 << 37)]
@@ -19,7 +18,7 @@ _Word = Annotated[str, Meta(max_length=255)]
 _Text = Annotated[str, Meta(max_length=1 << 15)]
 
 
-def _keys(name: str, optional: dict[str, object] | None = None, **kinds: object) -> Any:
+def _keys(name: str, optional: dict[str, object] | None = None, /, **kinds: object) -> Any:
     """A type of JSON object. An `optional` key may be missing."""
     fields: list[Any] = [*kinds.items(), *[(key, kind, None) for key, kind in (optional or {}).items()]]
     return msgspec.defstruct(name, fields)
@@ -35,7 +34,7 @@ def _list(kind: object, longest: int = 1 << 16) -> object:
 
 _PROCESS = _keys(
     "Process",
-    _each(_Whole | None, "util host_mem idle_s") | _each(_Figure | None, "cpu_percent cpu_s"),
+    _each(_Whole | None, "util host_mem idle_s start_ticks") | _each(_Figure | None, "cpu_percent cpu_s"),
     **_each(_Whole, "pid uid start uptime_s") | _each(_Word, "user owner access") | _each(_Text, "cmd evidence"),
     **_each(bool, "mig guess") | _each(_Text | None, "job container") | {"mem": _Whole | None},
 )

@@ -1,4 +1,4 @@
-"""Parses and formats sizes, durations, prices lists of GPUs, and hosts' names."""
+"""Parses and formats sizes, durations, prices, lists of GPUs, and hosts' names."""
 
 from gpuwho.errors import InputError
 

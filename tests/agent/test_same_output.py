@@ -71,7 +71,7 @@ def latin_1(server):
     server.variables["LOCPATH"] = str(server.folder)
 
 
-FLAGS = [["--json"], ["--no-color"], ["--no-ignore"], ["-g", "1"], ["--gpu", "2,0"], ["status"], ["status"]]
+FLAGS = [["--json"], ["-l"], ["--no-color"], ["--no-ignore"], ["-g", "1"], ["--gpu", "2,0"], ["status"], ["status"]]
 ODD_FLAGS = [["-g", "7"], ["-g"], ["--min-mem", "2G"], ["--ignore", "sleep"], ["3"], [""]]
 LOCALES = [None, "", "C", "POSIX", "C.UTF-8", "C.utf8", "xx_XX.UTF-8", "de_DE", "de_DE.ISO-8859-1"]
 VARIABLES = {

@@ -43,9 +43,20 @@ def test_a_resize_redraws_at_once_and_what_does_not_fit_is_counted(server, scree
     server.start("--watch", "1h", **screen.attach())
     screen.await_text("GPU 7")
     screen.resize(30, 6)
-    assert screen.await_text("(12 more lines)").split("\n")[1] == "GPU 0  0.0/79.6 GiB    0%  fr…"
+    assert screen.await_text("(11 more lines)").split("\n")[1] == "GPU 0  0.0/79.6 GiB    0%  fr…"
 
 
 def test_a_driver_that_fails_from_the_start_is_an_error(server):
     server.play("gpu", "fault call=init code=9")
     assert "not loaded" in server.error("--watch")
+
+
+def test_processes_go_before_cards_and_q_quits(server, queue, screen):
+    job = server.job()
+    server.play(*["gpu"] * 8, *[f"process gpu={n % 6} pid={job.pid + n} mem=1G" for n in range(24)])
+    queue.waiting("-g", 0)
+    watcher = server.start("--watch", **screen.attach())
+    text = screen.await_text("1 job is waiting")
+    assert (text.count("GPU "), text.count("free")) == (8, 2)
+    screen.type("q")
+    assert watcher.wait(60) == 0

@@ -3,19 +3,14 @@
 import json
 import os
 import pwd
-import subprocess
 
 import pynvml
 import pytest
 
 from tests.support.agents import activated_agent, answered, shared_socket
+from tests.support.nvidia_smi import smi
 from tests.support.queueing import as_user
 from tests.support.server import MIB, finish
-
-
-def smi(query):
-    out = subprocess.check_output(["nvidia-smi", "-i", "0", query, "--format=csv,noheader,nounits"], text=True)
-    return [line.split(", ") for line in out.splitlines()]
 
 
 def test_an_idle_card_is_free(server, cuda_job):

@@ -15,6 +15,7 @@ from tests.support.fake_proc import FakeProc
 from tests.support.queueing import Queue, install_for_everyone
 from tests.support.screen import Screen
 from tests.support.server import Server
+from tests.support.ssh_lab import SshLab
 from tests.support.submitting import Desk
 
 
@@ -125,3 +126,10 @@ def receiver():
 @pytest.fixture
 def desk(server):
     return Desk(server)
+
+
+@pytest.fixture
+def ssh_lab(server):
+    lab = SshLab(server)
+    yield lab
+    lab.close()

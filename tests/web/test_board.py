@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.labs import HOSTILE, Lab, sources, use
 from tests.support.programs import Serving
+from tests.support.server import holds
 
 DAY = 86_400
 
@@ -161,3 +162,15 @@ def test_the_demo_has_three_servers_and_says_that_it_is_simulated(server, visit)
     page = visit(server.folder / "demo.html")
     assert ("simulated" in page.text_content("h1"), len(charted(page, "servers"))) == (True, 3)
     assert "cannot push" in server.error("demo", "push", "--db", "mysql://a@127.0.0.1/b")
+
+
+def test_the_served_page_says_who_is_on_which_card_now(server, visit, noon_here):
+    Lab(server.state_dir, now=noon_here - 7200).run(3600, [use(1)])
+    server.play("gpu", "gpu", holds(server.job(), mem="3G"))
+    page = visit(Serving(server).url)
+    page.wait_for_selector("#now .free")
+    assert f"{server.gpus()[0]['procs'][0]['owner']} 3.0 GiB" in page.text_content("#now .busy")
+    page.route("**/api/snapshot", lambda route: route.fulfill(body="a proxy's apology"))
+    page.wait_for_selector("#now-note:has-text('Unknown')")
+    assert page.locator("#now li").count() == 0
+    assert visit(board(server)).locator("#now").count() == 0

@@ -71,7 +71,7 @@ def test_a_token_is_demanded_off_loopback_and_then_on_every_route(server, lab):
     serving = Serving(server, "--token-file", server.folder / "token")
     basic = "Basic " + base64.b64encode(f"me:{TOKEN}".encode()).decode()
     offers = {"": 401, "Bearer wrong": 401, "Basic !": 401, "Bearer \xe9": 401, f"Bearer {TOKEN}": 200, basic: 200}
-    for path in ("/", "/metrics", "/api/bill", "/board.json"):
+    for path in ("/", "/metrics", "/api/bill", "/api/snapshot", "/board.json"):
         assert {offer: serving.get(path, Authorization=offer)[0] for offer in offers} == offers
     assert "cannot listen" in server.error("serve", "--port", serving.port)
 
@@ -159,3 +159,12 @@ def test_promtool_accepts_them_and_prometheus_scrapes_them(server, lab):
             return json.loads(reply)["data"]["result"]
 
     assert float(eventually(scraped, timeout_s=90)[0]["value"][1]) == 7 * GIB
+
+
+def test_the_snapshot_route_is_the_commands_and_is_never_stale(server, lab):
+    server.play("gpu", "gpu", holds(server.job()))
+    serving = Serving(server)
+    found = json.loads(serving.get("/api/snapshot")[1])
+    assert (found.keys(), [gpu["state"] for gpu in found["gpus"]]) == (server.json().keys(), ["busy", "free"])
+    server.play("gpu", "fault call=count code=9")
+    assert serving.get("/api/snapshot")[0] >= 500

@@ -24,7 +24,7 @@ class Options(HostOptions):
     me: bool = switch("--me", "begin with only your own processes and jobs")
     interval: float = flag("-i --interval", "look this often (default: 1)", 1.0, type="interval")
     ascii: bool = switch("--ascii", "draw with ASCII alone (default in a locale without UTF-8)")
-    json: bool = switch("--json", "print a line of JSON for each look instead")
+    json: bool = switch("--json", "print the stream that --hosts reads (internal)")
 
 
 def _stream(feed: "Feed", interval_s: float) -> None:

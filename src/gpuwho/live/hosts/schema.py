@@ -11,7 +11,7 @@ from gpuwho.live.hosts.reply import TOO_OLD, Document
 
 _DEPTH_LIMIT = 16
 
-_Whole = Annotated[int, Meta(ge=-1, lt=1 << 63)]
+_Whole = Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
 _Figure = Annotated[float, Meta(ge=0, lt=1e18)]
 _Moment = Annotated[int, Meta(ge=0, lt=1 << 37)]
 _Word = Annotated[str, Meta(max_length=255)]

@@ -30,6 +30,8 @@ A process's load is its own share of the card's time. CPU is in percent of a cor
 _HINTS = ("q quit", "? help", "↑↓ choose", "Enter open", "/ search", "s sort", "m mine", "x stop")
 # What the cards leave for the tables, if they can: a title, the headings and a row.
 _LEAST_TABLE_LINES = 3
+# Of both tables, with their headings.
+_TITLE_LINES = 4
 
 
 class Setting(NamedTuple):
@@ -126,7 +128,7 @@ def _page(view: View, rows: list[Row], columns: int) -> list[str]:
 def draw(servers: list[Server], view: View, setting: Setting) -> Frame:
     style = Style(False, (setting.columns, lambda _: None))
     (processes, jobs), room = view.tables(servers), max(setting.height - 2, 1)
-    wanted = room if view.page else min(sum(Tables.wanted_lines(*View().tables(servers))), room * 2 // 5)
+    wanted = room if view.page else min(sum(server.most_rows for server in servers) + _TITLE_LINES, room * 2 // 5)
     needed = 1 + sum(len(server.gpus) + bool(server.trouble) for server in servers)
     lines = draw_cards(servers, room if needed < room else max(room - _LEAST_TABLE_LINES, 1), room - wanted, style)
     left, longest_scroll = room - len(lines), 0

@@ -38,6 +38,8 @@ class Server:
         self.gpus: list[Gpu] = []
         self.trouble = self._reply.error
         """Why that no longer describes it."""
+        self.most_rows = 0
+        """Of processes and jobs. Graphs leave room for them, so the screen does not jump as they come and go."""
         self.step_s = max(round(interval_s), 1)
         self.traces: dict[str | None, tuple[Trace, Trace]] = {}
         """Of memory and of load, by the card's id."""
@@ -47,6 +49,7 @@ class Server:
         if document := reply.document:
             earlier, now = self.document["t"], document["t"]
             self.document, self.gpus = document, Snapshot.from_dict(document).gpus
+            self.most_rows = max(self.most_rows, sum(len(gpu.procs) for gpu in self.gpus) + len(document["jobs"]))
             if past := document.get("past"):
                 self.step_s, self.traces = max(self.step_s, _STEP_WITH_PAST_S), {}
             self.traces = {gpu.uuid: self.traces.get(gpu.uuid) or (Trace(), Trace()) for gpu in self.gpus}

@@ -87,13 +87,9 @@ class Tables:
             )
         return lines
 
-    @staticmethod
-    def wanted_lines(processes: list[Row], jobs: list[Row]) -> tuple[int, int]:
-        return len(processes) + 1 + bool(processes), len(jobs) + 2 if jobs else 0
-
     def draw(self, processes: list[Row], jobs: list[Row], height: int) -> list[str]:
         """Each table gets half of the height, or what the other leaves."""
-        view, (for_processes, for_jobs) = self._view, self.wanted_lines(processes, jobs)
+        view, for_processes, for_jobs = self._view, len(processes) + 1 + bool(processes), len(jobs) + 2 * bool(jobs)
         for_jobs = min(for_jobs, max(height // 2, height - for_processes))
         # Half of so little holds no row, so the table with the selection gets all but the other's title.
         if jobs and height < 6:

@@ -58,6 +58,12 @@ def test_each_line_is_one_argument_however_it_was_saved(server, desk, content):
     assert desk.done()[f"{job_id}_1"]["cmd"].endswith("sh lr=1 é")
 
 
+def test_lines_reach_the_command_as_utf_8_in_any_locale(server, desk):
+    (desk.folder / "lines").write_text("é\n日本\n")
+    server.variables |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert (desk.wait(desk.submit("--each-line", "lines", mark="{i}")), desk.ran()) == (0, ["éé", "日本日本"])
+
+
 def test_stdin_is_read_from_where_it_stands(desk):
     (desk.folder / "lines").write_text("heading\na\n")
     with (desk.folder / "lines").open("rb", buffering=0) as lines:

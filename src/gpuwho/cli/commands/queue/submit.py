@@ -51,7 +51,8 @@ def _read_lines(path: str) -> list[str]:
             raise InputError(f"line {number} of {path} is longer than {_LINE_LIMIT:,} bytes")
     if not 0 < len(lines := list(filter(None, lines))) <= TASK_LIMIT:
         raise InputError(f"{path} has {len(lines):,} lines, and a sweep has 1 to {TASK_LIMIT:,} tasks")
-    return lines
+    # The command gets UTF-8, even in a locale that could not spell these characters.
+    return [os.fsdecode(line.encode()) for line in lines]
 
 
 def _plan_tasks(options: Options, plan: Plan, lines: list[str] | None) -> None:

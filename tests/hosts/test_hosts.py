@@ -31,12 +31,17 @@ def errors(server, *words):
 
 def test_each_host_says_what_it_would_print(server, ssh_lab):
     atlas = ssh_lab.add("atlas", "gpu celsius=88", "gpu", holds(server.job("it's $HOME"), util=50))
-    ssh_lab.add("boreas", login='echo Welcome; echo noise >&2; eval "$SSH_ORIGINAL_COMMAND"', config="ProxyJump jump")
+    ssh_lab.add(
+        "boreas",
+        login='echo {Welcome}; printf back; echo noise >&2; eval "$SSH_ORIGINAL_COMMAND"',
+        config="ProxyJump jump",
+    )
     server.settings.write_text('hosts.lab = ["atlas", "boreas"]')
     first, second = server.json("--hosts", "lab,atlas", "-l")["hosts"]
     assert [(host["host"], host["error"]) for host in (first, second)] == [("atlas", None), ("boreas", None)]
     assert first.keys() == {"host", "error", *atlas.json()}
     assert (first["gpus"][0]["temperature_c"], first["gpus"][0]["procs"][0]["util"]) == (88, 50)
+    assert server.output("--hosts", "atlas", "-u", "nobody").count("(1 other process)") == 1
     assert server.output("--hosts", "atlas", "-g", 1) == f"atlas:\n{atlas.output('-g', 1)}"
     assert server.json("--hosts", "atlas", "--ignore", "it's $HOME *")["hosts"][0]["gpus"][0]["state"] == "free"
 
@@ -78,6 +83,7 @@ def test_each_kind_of_trouble_is_named_and_holds_up_no_other_host(server, ssh_la
     assert (text.returncode, found["fine"], sum("free" in line for line in lines)) == (0, None, 1)
     assert lines[-1].startswith("silent: unknown: ")
     assert server.run("--hosts", "down").returncode == 1
+    assert "not loaded" in errors(server, "status", "--hosts", "broken")["broken"]
 
 
 def test_it_never_asks_for_a_password_even_at_a_jump_host(server, ssh_lab, screen):
@@ -101,7 +107,7 @@ def test_what_a_host_sends_is_bounded_and_stays_text(server, ssh_lab):
     ssh_lab.add("long", login="printf {; cat /dev/zero")
     ssh_lab.add("chatty", login="yes")
     ssh_lab.add("shouting", login=r"printf '\033[2J' >&2")
-    ssh_lab.add_sayer("deep", b'{"a":' + b"[" * 100_000 + b"\n")
+    ssh_lab.add_sayer("deep", b'{"t":' + b"[" * 100_000 + b"\n")
     found = errors(server, "--hosts", ",".join(ssh_lab.hosts))
     assert (found["escapes"], found["long"], found["chatty"]) == (None, *["it sent too much that is no reply"] * 2)
     assert "makes no sense" in found["deep"]
@@ -174,6 +180,21 @@ def test_wait_for_all_never_counts_a_host_that_is_down(server, ssh_lab):
     result = server.run("wait", "--hosts", "atlas,down", "-t", 2)
     assert (result.returncode, result.stdout, "down: " in result.stderr) == (2, "", True)
     assert server.run("wait", "--hosts", "atlas", "-t", 60).returncode == 0
+
+
+def test_wait_for_all_does_not_go_by_an_old_reply(server, ssh_lab):
+    atlas, job = ssh_lab.add("atlas"), server.job()
+    boreas = ssh_lab.add("boreas", "gpu", holds(job))
+    atlas.play("gpu", traced=True)
+    waiter = server.start("wait", "--hosts", "atlas,boreas", "-i", "1h")
+    atlas.await_looks()
+    atlas.play("gpu", holds(server.job()), traced=True)
+    atlas.await_looks(2)
+    boreas.play("gpu", traced=True)
+    boreas.await_looks(2)
+    assert waiter.poll() is None
+    atlas.play("gpu")
+    assert finish(waiter).stdout == "all 2 selected GPUs are free on atlas,boreas\n"
 
 
 def test_top_takes_back_the_free_cards_of_a_host_that_falls_silent(server, ssh_lab, screen):

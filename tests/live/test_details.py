@@ -49,6 +49,11 @@ def test_what_cannot_be_read_is_null_and_changes_no_state(server):
     assert [busy["procs"][0][key] for key in ("util", "cpu_percent", "host_mem")] == [None] * 3
 
 
+def test_work_that_the_driver_puts_down_to_nobody_is_unknown_for_all(server):
+    server.play("gpu util=90", "gpu", holds(server.job()), holds(server.job(), gpu=1))
+    assert [gpu["procs"][0]["util"] for gpu in server.gpus("-l")] == [None, 0]
+
+
 @needs_root
 @pytest.mark.parametrize("flags", [["--me"], ["-u", "root"], ["-u", "0"], ["--user", "nobody-here,root", "-l"]])
 def test_a_filter_never_makes_a_busy_card_look_free(server, flags):

@@ -52,7 +52,7 @@ def test_it_shows_the_cards_the_processes_and_the_queue_as_they_change(server, q
     eventually(lambda: "idle-one" not in screen.text())
 
 
-@pytest.mark.parametrize("ending", ["q", "\x03", signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT])
+@pytest.mark.parametrize("ending", ["q", "\x03", signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1])
 def test_the_terminal_is_restored(screen, top, ending):
     modes, child = termios.tcgetattr(screen.slave), top()
     assert termios.tcgetattr(screen.slave) != modes
@@ -90,6 +90,7 @@ def test_a_hung_driver_frees_no_card_and_freezes_no_key(server, screen, top):
     child = top()
     server.play("gpu", "fault call=compute hang=1")
     screen.await_text("0 free   1 unknown")
+    eventually(lambda: "0%" not in screen.text())
     screen.type("?")
     screen.await_text("search for words")
     screen.type("qq")
@@ -142,13 +143,16 @@ def test_opening_a_process_and_a_job(server, desk, screen, top):
     assert "exit $code" in screen.await_text("runs as").replace("\n ", "")
     screen.type("q\t\n")
     assert f"job      {job_id}" in screen.await_text("loss is 42")
+    assert "\\x1b" not in screen.text()
 
 
 def test_a_signal_is_sent_only_after_a_yes_and_only_to_what_was_chosen(server, screen, top):
     first, second, third = server.job("first"), server.job("second"), server.job("third")
     server.play("gpu", holds(first), holds(second), holds(third))
     top()
-    screen.type("jxnjx")
+    screen.type("jxy")
+    screen.await_text(f"Signal pid {first.pid}")
+    screen.type("njx")
     screen.await_text(f"Signal pid {second.pid}")
     # The rows move under the question.
     server.play("gpu", holds(second), holds(third))
@@ -167,13 +171,27 @@ def test_a_pid_with_another_start_time_is_not_signalled(server):
     assert job.wait(60) == -signal.SIGTERM
 
 
+def test_no_signal_goes_from_another_pid_namespace(server, screen):
+    if server.spawn("unshare", "--pid", "--fork", "true").wait():
+        pytest.skip("cannot make a pid namespace")
+    server.play("gpu", f"process pid={server.job().pid} mem=1G")
+    server.variables["TERM"] = TERM
+    server.spawn("unshare", "--pid", "--kill-child", server.command, "top", **screen.attach())
+    for seen, keys in (("Processes: 1", "jx"), ("Signal pid", "y")):
+        screen.await_text(seen)
+        screen.type(keys)
+    screen.await_text("Not stopped: it is in another pid namespace")
+
+
 def test_ones_own_job_is_cancelled_and_anothers_is_not(screen, top, shared_queue):
     others, own = shared_queue.running(uid=61_002), shared_queue.waiting(uid=61_001)
     top(**as_user(61_001))
     screen.await_text(own.id)
     screen.type("jx")
     screen.await_text("another user's")
-    screen.type("jxy")
+    screen.type("jx")
+    screen.await_text("Cancel job")
+    screen.type("y")
     screen.await_text(f"Cancelled job {own.id}")
     assert (own.wrapper.wait(60), Path(f"/proc/{others.pid}").exists()) == (124, True)
 

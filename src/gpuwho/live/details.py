@@ -25,7 +25,8 @@ class Details:
         earlier, self._looks = self._looks, {}
         for gpu, found in zip(gpus, states, strict=True):
             vars(gpu).update(found.gauges or {}, has_details=True)
-            utils = gpu.utils_from(found.activity)
+            # If the card works and the driver names nobody, any of them may be the one.
+            utils = {} if gpu.util and not found.activity else gpu.utils_from(found.activity)
             for process in gpu.procs:
                 util = utils.get(process.pid)
                 process.has_details, process.util = True, None if util is None else round(util)

@@ -153,7 +153,7 @@ class Gpu(_Value):
     listed: bool
     """Internal: whether the driver gave a process list that can be trusted."""
     filtered_out = 0
-    """Internal: how many processes were left out for being other users'."""
+    """How many processes were left out for being other users'."""
 
     temperature_c: int | None = None
     power_w: float | None = None
@@ -163,6 +163,9 @@ class Gpu(_Value):
     fan_percent: int | None = None
     throttled: tuple[str, ...] | None = None
     """Why its clocks are held down."""
+
+    def _keys(self) -> tuple[str, ...]:
+        return super()._keys() + ("filtered_out",) * bool(self.filtered_out)
 
     def utils_from(self, worked: dict[int, float] | None) -> dict[int, float]:
         """Internal: each process's utilization where it is known, given that of those that did some work."""
@@ -191,6 +194,7 @@ class Snapshot(_Value):
         for gpu, fields in zip(gpus, document["gpus"], strict=True):
             gpu._fill(fields)
             gpu.mem_available, gpu.listed = gpu.mem_free, True
+            gpu.filtered_out = fields.get("filtered_out", 0)
             gpu.procs = [Process.__new__(Process) for _ in fields["procs"]]
             gpu.leases = [Lease.__new__(Lease) for _ in fields["leases"]]
             for part, part_fields in zip([*gpu.procs, *gpu.leases], fields["procs"] + fields["leases"], strict=True):

@@ -160,4 +160,5 @@ def describe(
     ]
     paused = {"paused_by": names[state.pause[0]], "paused_at": int(state.pause[1])} if state.pause else {}
     head = {"t": int(now), "paused": bool(paused), "paused_by": None, "paused_at": None} | paused
-    return head | {"jobs": jobs, "gpus": gpus, "waiting": len(jobs) - len(running)}
+    error = state.driver_error and str(state.driver_error)
+    return head | {"jobs": jobs, "gpus": gpus, "waiting": len(jobs) - len(running), "driver_error": error}

@@ -89,7 +89,7 @@ def main(options: Options) -> None:
     if options.json and options.hosts:
         raise InputError("top --json is for one server; for several, use `gpuwho --hosts … -l --json --watch`")
     if not (options.json or (is_screen(0) and is_screen(1))):
-        raise InputError("top needs a terminal; for a pipe, use `gpuwho -l --watch`")
+        raise InputError("top needs a terminal, and not a dumb one; else use `gpuwho -l --watch`")
     stop_like_interrupt()
     with contextlib.suppress(KeyboardInterrupt):
         if options.json:

@@ -45,8 +45,10 @@ def _wait(options: Options) -> dict[str, list[Gpu]]:
     from gpuwho.live.hosts.schema import SNAPSHOT
     from gpuwho.live.hosts.wait import wait_in_lab
 
-    arguments = ["--json", f"--watch={options.interval:f}", *gpu_arguments(options.gpu)]
-    with open_lab(options, arguments, SNAPSHOT, options.interval) as lab:
+    # One host's last reply must still hold when another's comes.
+    interval_s = min(options.interval, 1.0)
+    arguments = ["--json", f"--watch={interval_s:f}", *gpu_arguments(options.gpu)]
+    with open_lab(options, arguments, SNAPSHOT, interval_s) as lab:
         found = wait_in_lab(lab, wish, options.timeout, warn)
     return {host: found[host] for host in lab.hosts if host in found}
 

@@ -1,9 +1,11 @@
 """What `top` does to a row of this server. These can be slow, so they run beside the screen."""
 
 import os
+import re
 import signal
+from copy import copy
 
-from gpuwho import files
+from gpuwho import files, places
 from gpuwho._native import signal_if_same
 from gpuwho.cli import queue_job
 from gpuwho.cli.options import GlobalOptions
@@ -28,11 +30,19 @@ def _target(row: JobRow, options: GlobalOptions) -> Target:
     return target
 
 
+def _is_nested(proc_root: str) -> bool:
+    """Whether this process is in a pid namespace below that /proc's, so that a pid there means another one here."""
+    with open(f"{proc_root}/self/status", "rb") as status:
+        return bool(re.search(rb"\nNSpid:\s+\d+\t", status.read()))
+
+
 def stop(row: Row, number: int, options: GlobalOptions) -> str:
     """Returns what to tell the user."""
     if options.simulated:
         return "The demo's jobs are made up, so nothing was stopped."
     if not isinstance(row, JobRow):
+        if _is_nested(places.proc_root()) or _is_nested("/proc"):
+            raise GpuwhoError("it is in another pid namespace")
         is_sent = row.start_ticks is not None and signal_if_same(row.process.pid, row.start_ticks, number)
         return f"Sent {signal.Signals(number).name} to pid {row.process.pid}." if is_sent else "That process has gone."
     target = _target(row, options)
@@ -63,9 +73,10 @@ def more_about(row: Row, options: GlobalOptions) -> list[str]:
     if not isinstance(row, JobRow):
         found = summarise_process(options.state_dir, row.process.pid, [row.gpu.index], mark_now, lambda _: None)
         return ["", *summary(found, False, Style(True)).splitlines()]
-    target = _target(row, options)
-    lines = (
-        [target.outcome()] if target.is_sweep else queue_job.show(target, options, False, False, mark_now).splitlines()
-    )
+    if options.simulated:
+        return []
+    target, plain = _target(row, options), copy(options)
+    plain.no_color = True
+    text = target.outcome() if target.is_sweep else queue_job.show(target, plain, False, False, mark_now)
     log = None if target.is_sweep or not row.is_mine else target.records()[0].log
-    return ["", *lines, *(_log_end(log) if log and os.path.isfile(log) else ())]
+    return ["", *text.splitlines(), *(_log_end(log) if log and os.path.isfile(log) else ())]

@@ -78,6 +78,8 @@ def _card_line(server: Server, gpu: Gpu, layout: _Layout, style: Style) -> str:
         (f"{state:<4}", f"{BOLD};{GREEN}" if state == "free" else STATE_COLORS[state]),
         (f"  {inert(remark)}", remark_color),
     ]
+    if server.trouble:
+        pieces[3:] = [(state, None), ("", None)]
     # The state is the last thing to go.
     while sum(width(text) for text, _ in pieces[:-1]) > (style.columns or 0) and len(pieces) > 4:
         del pieces[-3]
@@ -89,6 +91,7 @@ def _graph_lines(server: Server, gpu: Gpu, layout: _Layout, height: int, style: 
     graphs = _graph(memory, gpu.mem_total, slot, layout.bar, height), _graph(load, 100, slot, layout.bar, height)
     clocks = f"{figure(gpu.sm_clock_mhz)} MHz" + ("" if gpu.fan_percent is None else f", fan {gpu.fan_percent}%")
     notes = [(clocks, DIM), throttling(gpu), *cells(*[""] * height)]
+    notes = cells(*[""] * height) if server.trouble else notes
     return [
         painted(style, (" " * layout.left + left, MAGENTA), (" " * 11 + right, BLUE), (" " * 7 + inert(note), color))
         for left, right, (note, color) in zip(*graphs, notes, strict=False)

@@ -51,12 +51,14 @@ class Screen:
         try:
             curses.setupterm()
         except curses.error:
-            raise GpuwhoError(f"this server does not know the terminal {os.getenv('TERM')}: try TERM=xterm") from None
+            raise GpuwhoError(f"this server does not know TERM={os.getenv('TERM', '')}: try TERM=xterm") from None
         # Before curses starts, or it would take these signals itself, on any thread.
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGTSTP, lambda *_: setattr(self, "_must_suspend", True))
         for number in (signal.SIGWINCH, signal.SIGCONT):
             signal.signal(number, lambda *_: setattr(self, "_must_redraw", True))
+        for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM):
+            signal.signal(number, signal.default_int_handler)
         # A warning would land in the middle of the picture.
         self._stderr, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
         os.dup2(nowhere, 2)

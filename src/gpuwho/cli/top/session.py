@@ -55,6 +55,8 @@ class Session:
                     if request.deed == "quit":
                         return
                     self._carry_out(request)
+                if self._view.asking:
+                    break  # what came with the key, as in pasted text, is no answer to a question that nobody has seen
             setting = Setting(
                 *self._screen.size(), time.strftime("%H:%M:%S"), self._idle_after_s, self._options.simulated
             )

@@ -88,7 +88,9 @@ class View:
         elif key in ("enter", "x", "delete"):
             if position is not None:
                 return self._open(rows[position]) if key == "enter" else self._ask(rows[position])
-            self.message = "That has gone." if self.selected else "Choose a row first, with the arrow keys."
+            self.message = (
+                "That has gone, or is hidden." if self.selected else "Choose a row first, with the arrow keys."
+            )
         elif key in ("s", "S"):
             names = list(ORDERS)
             self.order = names[(names.index(self.order) + (1 if key == "s" else -1)) % len(names)]

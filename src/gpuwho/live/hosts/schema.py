@@ -42,7 +42,7 @@ _GPU = _keys(
     "Gpu",
     _each(_Whole | None, "temperature_c sm_clock_mhz mem_clock_mhz fan_percent")
     | _each(_Figure | None, "power_w power_limit_w")
-    | {"throttled": list[_Word] | None},
+    | {"throttled": list[_Word] | None, "filtered_out": _Whole},
     **_each(_Whole | None, "util mem_used mem_total mem_free mem_unattributed"),
     **_each(_Text | None, "uuid failing drained kept_for") | {"index": _Whole, "name": _Word, "reason": _Text},
     state=Literal["free", "busy", "unknown"],
@@ -92,6 +92,8 @@ def parse_reply(line: bytes, kind: Any) -> Document:
         # That release calls a failing or drained card free, and one that is kept for a waiter.
         if "gpus" in document and "waiting" not in document:
             raise GpuwhoError(TOO_OLD)
+        if error := document.get("driver_error"):
+            raise GpuwhoError(f"{error!s:.300}")
         msgspec.convert(document, kind)
         _check_depth([document], 0)
         return document

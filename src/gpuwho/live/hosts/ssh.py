@@ -10,6 +10,7 @@ import subprocess
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.hosts.reply import TOO_OLD, now_s
 
+_REPLY_START = b'{"t":'
 _LINE_LIMIT = 4 << 20
 # Of what is no reply, such as a login script's greeting.
 _NOISE_LIMIT = 1 << 16
@@ -39,15 +40,15 @@ class Connection:
             self._poller.register(descriptor, select.POLLIN)
 
     def read_line(self, deadline: float) -> bytes | None:
-        """The next line that begins as JSON does. None at the deadline. Raises GpuwhoError if there will be none."""
+        """The next reply, without any greeting. None at the deadline. Raises GpuwhoError if there will be none."""
         noise = searched = 0
         while noise < _NOISE_LIMIT and searched < _LINE_LIMIT:
             if (end := self._unread.find(b"\n", searched)) >= 0:
                 line, searched = bytes(self._unread[:end]), 0
                 del self._unread[: end + 1]
-                if line.startswith(b"{"):
+                if (begin := line.find(_REPLY_START)) >= 0:
                     self._said = b""
-                    return line
+                    return line[begin:]
                 noise += end + 1
                 continue
             searched = len(self._unread)

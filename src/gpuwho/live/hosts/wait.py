@@ -7,9 +7,12 @@ from time import monotonic
 
 from gpuwho.errors import WaitTimeout
 from gpuwho.live.hosts.lab import Lab
-from gpuwho.live.hosts.reply import Reply
+from gpuwho.live.hosts.reply import PATIENCE_S, Reply, now_s
 from gpuwho.live.model import Gpu, Snapshot
 from gpuwho.live.wait import Wish
+
+# A host whose next reply is overdue by this much is not taken to be still free.
+_LATENESS_S = 0.5
 
 
 def _gpus(reply: Reply) -> list[Gpu]:
@@ -28,7 +31,9 @@ def wait_in_lab(lab: Lab, wish: Wish, timeout_s: float | None, warn: Callable[[s
             latest[host], free[host] = reply, wish.granted_by(gpus)
             if wish.any_one and free[host]:
                 return {host: free[host]}
-            if all(free.get(host) and each.current().document for host, each in latest.items()):
+            if all(
+                free.get(host) and each.expires - now_s() > PATIENCE_S - _LATENESS_S for host, each in latest.items()
+            ):
                 return free
             trouble = reply.error or (wish.lasting_obstacle(gpus) if gpus else "its driver lists no GPUs")
             if trouble and trouble != warned.get(host):

@@ -253,7 +253,7 @@ async function refreshNow() {
     byId("now-note").textContent = snapshot.waiting ? `${counted(snapshot.waiting, "job")} waiting` : "";
   } catch (error) {
     byId("now").replaceChildren();
-    byId("now-note").textContent = `Unknown: ${error.message}`;
+    byId("now-note").textContent = `Unknown: ${error.name === "Error" ? error.message : "the server does not answer"}`;
   }
   setTimeout(refreshNow, NOW_REFRESH_MS);
 }

@@ -168,7 +168,7 @@ def journals(data, folder):
     records = [task_record(journal, number) for number in journal.numbers[:50]] if journal else []
     found = [record.to_json("ana") | {"outcome": record.outcome()} for record in records]
     assert is_valid_json(found)
-    results_text.table(records, Style(True))
+    results_text.listing(records, False, Style(True), "")
     return found
 
 

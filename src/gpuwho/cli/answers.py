@@ -52,7 +52,8 @@ class Answers:
 
     def _status(self, request: Request, options: status.Options, snapshotter: Snapshotter, style: Style) -> str:
         self._reader = reader = QueueReader(snapshotter, tickets_from=self._reader)
-        now, state = time.time(), status.read_state(reader)
+        now = time.time()
+        state = status.read_state(options, reader, now)
         if state.driver_error:
             raise state.driver_error
         if state.pause and not options.json:

@@ -110,15 +110,10 @@ class Gpu(_Value):
         *("failing", "drained", "kept_for"),
     )
     __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available", "ecc_uncorrected", "__dict__")
-    _detail_keys: tuple[str, ...] = (
-        "temperature_c",
-        "power_w",
-        "power_limit_w",
-        "sm_clock_mhz",
-        "mem_clock_mhz",
-        "fan_percent",
+    _detail_keys = (
+        *("temperature_c", "power_w", "power_limit_w"),
+        *("sm_clock_mhz", "mem_clock_mhz", "fan_percent", "throttled"),
     )
-    _detail_keys += ("throttled",)
 
     index: int
     name: str

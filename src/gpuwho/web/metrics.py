@@ -17,7 +17,7 @@ from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.order import waiting_since
 from gpuwho.queue.state import QueueReader
-from gpuwho.web.present import present_snapshot
+from gpuwho.web.present import latest_snapshot
 
 _CARD = "gpu uuid model"
 
@@ -85,7 +85,7 @@ def _queue(snapshotter: Snapshotter, now: float) -> Iterator[Metric]:
 
 def _gpus(snapshotter: Snapshotter) -> list[Line] | None:
     try:
-        return list(present_snapshot(snapshotter)["gpus"])
+        return list(latest_snapshot(snapshotter)["gpus"])
     except DriverError:
         return None
 

@@ -9,8 +9,12 @@ from gpuwho.procs.privacy import redactor
 _DRIVER_PATIENCE_S = 5.0
 
 
-def present_snapshot(snapshotter: Snapshotter) -> Line:
+def latest_snapshot(snapshotter: Snapshotter) -> Line:
     """The collector's comes first, because a GPU cannot be reset while a client has the driver open."""
-    document = published.read_snapshot() or snapshotter.snapshot(timeout_s=_DRIVER_PATIENCE_S).to_dict()
-    document = {key: value for key, value in document.items() if key not in ("v", "expires")}
+    return published.read_snapshot() or snapshotter.snapshot(timeout_s=_DRIVER_PATIENCE_S).to_dict()
+
+
+def present_snapshot(snapshotter: Snapshotter) -> Line:
+    """With the keys of `gpuwho --json`, and only as much of each command as may be published."""
+    document = {key: value for key, value in latest_snapshot(snapshotter).items() if key not in ("v", "expires")}
     return published.redacted(document, redactor(snapshotter.settings, snapshotter.proc_root))

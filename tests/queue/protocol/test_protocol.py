@@ -58,24 +58,24 @@ def killing(world, entry):
 
 def explore(*behaviours, shows_tags=True, kills=1, jumps=2):
     """Every world that can be reached. From each, the jobs must be able to finish with no further fault."""
-    todo, leads_to = [first_world(*behaviours)], defaultdict(list)
-    seen = {todo[0]: 0}
-    while todo:
-        world = todo.pop()
+    frontier, leads_to = [first_world(*behaviours)], defaultdict(list)
+    seen = {frontier[0]: 0}
+    while frontier:
+        world = frontier.pop()
         steps = [after for entry in world.processes if (after := step(world, *entry, shows_tags))]
         faults = [killing(world, entry) for entry in world.processes if world.kills < kills]
         faults += [world._replace(jumps=world.jumps + 1)] * (world.jumps < jumps)
         for after in steps + faults:
             if after not in seen:
                 seen[after] = len(seen)
-                todo.append(after)
+                frontier.append(after)
         for after in steps:
             leads_to[seen[after]].append(seen[world])
 
-    todo = [number for world, number in seen.items() if not world.processes]
-    can_finish = set(todo)
-    while todo:
-        todo += (new := set(leads_to[todo.pop()]) - can_finish)
+    frontier = [number for world, number in seen.items() if not world.processes]
+    can_finish = set(frontier)
+    while frontier:
+        frontier += (new := set(leads_to[frontier.pop()]) - can_finish)
         can_finish |= new
     assert [world for world, number in seen.items() if number not in can_finish][:1] == []
     print(f"{behaviours}: {len(seen)} states")

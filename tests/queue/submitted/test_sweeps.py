@@ -81,7 +81,7 @@ def test_stdin_is_read_from_where_it_stands(desk):
     ],
 )
 def test_slips_are_refused(server, flags, cause):
-    assert cause in server.run("submit", *flags, "true").stderr
+    assert cause in server.error("submit", *flags, "true")
 
 
 def test_likely_slips_are_warned_of(server, desk):

@@ -1,6 +1,6 @@
 """Lining text up in columns."""
 
-from gpuwho.cli.terminal import Style
+from gpuwho.cli.terminal import DIM, Style
 from gpuwho.text import cut, inert, width, without_paths
 
 # A cell's text and its colour.
@@ -13,6 +13,17 @@ def _fitted(text: str, columns: int, side: str) -> str:
 
 def cells(*texts: str, color: str | None = None) -> list[Cell]:
     return [(text, color) for text in texts]
+
+
+def heading_row(headings: str, rows: list[list[Cell]]) -> tuple[list[Cell], str]:
+    """The row of headings, and the alignment for `lay_out`.
+
+    `|` separates the headings, and one that starts with `>` is aligned to the right. An empty column is left out.
+    """
+    names = headings.split("|")
+    titles = [name.lstrip(">") * any(row[place][0] for row in rows) for place, name in enumerate(names)]
+    alignment = "".join([">" if name[:1] == ">" else "$" if name == "command" else "<" for name in names])
+    return cells(*titles, color=DIM), alignment
 
 
 def painted(style: Style, *pieces: Cell) -> str:

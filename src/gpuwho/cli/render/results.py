@@ -2,7 +2,7 @@
 
 import time
 
-from gpuwho.cli.render.columns import Cell, cells, lay_out
+from gpuwho.cli.render.columns import Cell, cells, heading_row, lay_out
 from gpuwho.cli.terminal import CYAN, DIM, GREEN, RED, Style
 from gpuwho.jsonline import encode
 from gpuwho.procs.user_names import user_names
@@ -12,7 +12,7 @@ from gpuwho.units import format_span
 
 _ROWS_ON_A_TERMINAL = 100
 _COMMAND_COLUMNS = 32
-_HEADINGS = ("id", "user", "name", "exit", "time", "ended", "command", "log")
+_HEADINGS = "id|user|name|>exit|>time|ended|command|log"
 _NAMED_LIMIT = 3
 
 
@@ -58,8 +58,8 @@ def table(records: list[Record], style: Style, row_limit: int | None = None) -> 
     shown = telling[-row_limit:] if row_limit else telling
     names, command_columns = user_names({record.job.uid for record in shown}), style.columns and _COMMAND_COLUMNS
     rows = [_row(record, names[record.job.uid], command_columns) for record in shown]
-    headings = [name * any(row[place][0] for row in rows) for place, name in enumerate(_HEADINGS)]
-    lines = lay_out([cells(*headings, color=DIM), *rows], "<<<>><<<", style.wrapping())
+    heading, alignment = heading_row(_HEADINGS, rows)
+    lines = lay_out([heading, *rows], alignment, style.wrapping())
     lines += [style.paint(note, DIM) for note in _notes(records[records.index(shown[0]) :])]
     more = f"These are the latest {len(shown)} of {len(telling)}; a pipe or --json gets all."
     return lines + [more] * (len(shown) < len(telling))

@@ -2,7 +2,7 @@
 
 import time
 
-from gpuwho.cli.render.columns import Cell, cells, lay_out
+from gpuwho.cli.render.columns import Cell, cells, heading_row, lay_out
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Style
 from gpuwho.text import cut, inert, width
 from gpuwho.units import format_clock, format_size, format_span
@@ -145,13 +145,9 @@ def _wrapped(note: Cell, style: Style) -> list[str]:
 
 
 def _section(title: str, headings: str, rows: list[list[Cell]], notes: list[Cell], style: Style) -> list[str]:
-    """A heading that starts with `>` is aligned to the right. An empty column is left out."""
     if not rows:
         return []
-    names = headings.split("|")
-    used = [any(column) for column in zip(*[[text for text, _ in row] for row in rows], strict=True)]
-    heading = cells(*[name.lstrip(">") * is_used for name, is_used in zip(names, used, strict=True)], color=DIM)
-    alignment = "".join([">" if name[:1] == ">" else "$" if name == "command" else "<" for name in names])
+    heading, alignment = heading_row(headings, rows)
     table = lay_out([heading, *rows], alignment, style, "  ")
     return [style.paint(title, BOLD), *table, *[line for note in notes for line in _wrapped(note, style)]]
 

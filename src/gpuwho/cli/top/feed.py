@@ -25,12 +25,7 @@ class Feed:
 
     def _queue(self) -> Document:
         now = time.time()
-        if self._options.simulated:
-            from gpuwho.demo.queue import staged_state
-
-            state = staged_state(self._reader, now)
-        else:
-            state = read_state(self._reader)
+        state = read_state(self._options, self._reader, now)
         verdicts = state.verdicts(self._reader.settings.queue_aging_s)
         status = describe(state, verdicts, [], now, list_waiting(self._options.state_dir))
         return {key: status[key] for key in ("jobs", "paused", "waiting")}

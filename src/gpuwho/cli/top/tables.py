@@ -1,6 +1,6 @@
 """Drawing the processes and the queue."""
 
-from gpuwho.cli.render.columns import Cell, cells, lay_out, painted
+from gpuwho.cli.render.columns import Cell, cells, heading_row, lay_out, painted
 from gpuwho.cli.render.snapshot import access_of, idle_mark, load_cells
 from gpuwho.cli.render.status import needs_of, waits_for
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, REVERSE, YELLOW, Style
@@ -9,7 +9,6 @@ from gpuwho.cli.top.view import View
 from gpuwho.text import cut, inert, width
 from gpuwho.units import format_clock, format_size, format_span
 
-# A heading that starts with `>` is aligned to the right.
 _PROCESS_HEADINGS = "host|>GPU|owner|>pid|>memory|>load|>CPU|>RAM|>time|||command"
 _JOB_HEADINGS = "host|>#|id|owner|name|state|GPUs|>time|command"
 # Below this, the columns that matter least give their room to the command.
@@ -23,6 +22,7 @@ def _name(text: str, style: Style) -> str:
 def _process_cells(row: ProcessRow, idle_after_s: float, style: Style) -> list[Cell]:
     process, is_wide = row.process, (style.columns or 0) >= _WIDE_COLUMNS
     age = (format_clock if is_wide else format_span)(process.uptime_s) if process.start else "-"
+    idle, idle_color = idle_mark(process, idle_after_s)
     return [
         (str(row.gpu.index), BOLD),
         (_name(process.owner, style) + "?" * process.guess, CYAN),
@@ -30,7 +30,7 @@ def _process_cells(row: ProcessRow, idle_after_s: float, style: Style) -> list[C
         (format_size(process.mem), None),
         *load_cells(process),
         (age, None),
-        idle_mark(process, idle_after_s) if is_wide else ("idle" * bool(idle_mark(process, idle_after_s)[0]), YELLOW),
+        ("idle" if idle and not is_wide else idle, idle_color),
         (access_of(process) * is_wide, DIM),
         (process.cmd, None),
     ]
@@ -71,14 +71,12 @@ class Tables:
         lines = [painted(style, ("── ", DIM), (title, BOLD), (f" {rule}", DIM), (part, YELLOW), ("──", DIM))]
         if not shown:
             return lines[:height]
-        names, mark = headings.split("|"), "▲" if view.is_reversed else "▼"
-        used = [any(text for text, _ in column) for column in zip(*shown, strict=True)]
-        titles = [name.lstrip(">") * is_used for name, is_used in zip(names, used, strict=True)]
-        is_sorted = view.order != "GPU" or view.is_reversed
-        heading = cells(*[text + mark * (is_sorted and text == view.order) for text in titles], color=DIM)
+        heading, alignment = heading_row(headings, shown)
+        if view.order != "GPU" or view.is_reversed:
+            mark = "▲" if view.is_reversed else "▼"
+            heading = [(text + mark * (text == view.order), color) for text, color in heading]
         if position is not None:
             shown[position - first] = cells(*[text for text, _ in shown[position - first]])
-        alignment = "".join([">" if name[:1] == ">" else "<" for name in names[:-1]]) + "$"
         lines += lay_out([heading, *shown], alignment, style, " ")
         if position is not None:
             line = lines[2 + position - first][1:]

@@ -3,7 +3,7 @@
 import posix
 import time
 
-from gpuwho.cli.options import HostOptions, flag, json_flag, switch
+from gpuwho.cli.options import GlobalOptions, HostOptions, flag, json_flag, switch
 from gpuwho.cli.terminal import Style, warn, write
 from gpuwho.errors import InputError
 from gpuwho.queue import job_log
@@ -22,7 +22,11 @@ class Options(HostOptions):
     json: bool = json_flag()
 
 
-def read_state(reader: QueueReader) -> QueueState:
+def read_state(options: GlobalOptions, reader: QueueReader, now: float) -> QueueState:
+    if options.simulated:
+        from gpuwho.demo.queue import staged_state
+
+        return staged_state(reader, now)
     state = reader.read_waiters(reader.read(min(reader.snapshotter.patience_s(), _DRIVER_TIMEOUT_S)))
     reader.drop_the_dead(state)
     return state
@@ -66,12 +70,7 @@ def main(options: Options) -> int:
         write(listing(records, options.json, Style(options.no_color), none))
         return 0
     reader, now = QueueReader(options.lenient_snapshotter()), time.time()
-    if options.simulated:
-        from gpuwho.demo.queue import staged_state
-
-        state = staged_state(reader, now)
-    else:
-        state = read_state(reader)
+    state = read_state(options, reader, now)
     if state.driver_error:
         warn(str(state.driver_error))
     write(output(options, reader, state, now, Style(options.no_color)))

@@ -13,7 +13,7 @@ from setuptools.command.build_py import build_py
 
 BUILD_DIR = os.environ.get("GPUWHO_BUILD_DIR", "build")
 MAN_PAGE = f"{BUILD_DIR}/man/gpuwho.1"
-SIMULATOR = "gpuwho.demo.libnvidia-ml"
+SIMULATED = {"libnvidia-ml": ["ext/sim/*.c"], "libcuda": ["ext/sim/cuda/*.c", "ext/sim/scenario.c"]}
 C_FLAGS = ["-std=gnu11", "-D_GNU_SOURCE=1", "-fvisibility=hidden", "-pthread"]
 
 
@@ -33,8 +33,8 @@ def nvml_include_dir() -> str:
 
 class BuildNative(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
-        # The simulator is a plain shared library, and must bear the real one's name.
-        if SIMULATOR.endswith(fullname):
+        # The simulator's are plain shared libraries, and must bear the real ones' names.
+        if fullname.rpartition(".")[2] in SIMULATED:
             return os.path.join(*fullname.split(".")) + ".so.1"
         return super().get_ext_filename(fullname)
 
@@ -93,12 +93,15 @@ setup(
             extra_compile_args=C_FLAGS,
             extra_link_args=["-pthread"],
         ),
-        Extension(
-            SIMULATOR,
-            c_files("sim"),
-            depends=sorted(glob("ext/sim/*.h")),
-            extra_compile_args=C_FLAGS,
-            extra_link_args=["-pthread", "-Wl,-soname,libnvidia-ml.so.1"],
-        ),
+        *[
+            Extension(
+                f"gpuwho.demo.{name}",
+                sorted(file for pattern in patterns for file in glob(pattern)),
+                depends=sorted(glob("ext/sim/**/*.h", recursive=True)),
+                extra_compile_args=C_FLAGS,
+                extra_link_args=["-pthread", f"-Wl,-soname,{name}.so.1"],
+            )
+            for name, patterns in SIMULATED.items()
+        ],
     ],
 )

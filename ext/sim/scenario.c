@@ -149,14 +149,24 @@ static bool parse_process(char *rest)
     struct sim_process process = {.pidfd = -1};
     struct {
         char lists[32];
-        uint64_t tied;
+        uint64_t tied, replaces;
     } extra = {.lists = "compute"};
     if (!parse_fields(rest, (struct field[]){NUMBER(process, gpu), NUMBER(process, pid), NUMBER(process, mem),
                                              NUMBER(process, util), NUMBER(process, instance),
-                                             TEXT(extra, lists), NUMBER(extra, tied), {0}}))
+                                             TEXT(extra, lists), NUMBER(extra, tied), NUMBER(extra, replaces), {0}}))
         return false;
     process.lists = (strstr(extra.lists, "compute") ? COMPUTE : 0) |
                     (strstr(extra.lists, "graphics") ? GRAPHICS : 0) | (strstr(extra.lists, "mps") ? MPS_CLIENT : 0);
+    for (size_t i = 0; extra.replaces && i < scenario.process_count; i++) {
+        struct sim_process *earlier = &scenario.processes[i];
+        if (earlier->pid == process.pid && earlier->gpu == process.gpu) {
+            if (earlier->pidfd >= 0)
+                close(earlier->pidfd);
+            memmove(earlier, earlier + 1, (--scenario.process_count - i--) * sizeof process);
+        }
+    }
+    if (extra.replaces && !process.mem)
+        return true;
     if (extra.tied && (process.pidfd = (int)syscall(SYS_pidfd_open, (pid_t)process.pid, 0)) < 0)
         return true;
     scenario.processes = grown(scenario.processes, scenario.process_count, sizeof process);

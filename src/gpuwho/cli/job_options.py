@@ -19,7 +19,8 @@ class JobOptions(GlobalOptions):
     vram: int = flag("--vram", "the memory that it needs on each GPU, such as 20G", 0, type="size")
     profile: str | None = flag("--profile", "one MIG slice of this kind, such as 3g.40gb", type="profile")
     label: str | None = flag("--as", "the name that it takes turns under (default: the user's)", metavar="LABEL")
-    job_class: str = flag("--class", "how urgent it is (default: normal)", "normal", choices=CLASSES)
+    job_class: str | None = flag("--class", "how urgent it is (default: normal)", choices=CLASSES)
+    preemptible: bool = switch("--preemptible", "let it be parked for other jobs (default class: background)")
     timeout: float = flag("-t --timeout", "give up waiting after this long (default: 0, never)", 0, type="seconds")
     time: float = flag("--time", "stop it after this long, such as 2h or 2:00:00", 0, type="time")
     signal: tuple[int, float] | None = flag(
@@ -64,9 +65,12 @@ class JobOptions(GlobalOptions):
         admission.prepare_folders(self.given_state_dir)
         limits, state = self._limits().tighten(reader.settings), self._read_cards(reader)
         job = admission.new_job(words, None if self.label is None else admission.check_word("--as", self.label), reader)
-        job.job_class, job.budget_s, job.time_s = self.job_class, limits.budget_s, limits.time_s
+        job.job_class = self.job_class or ("background" if self.preemptible else "normal")
+        job.budget_s, job.time_s, job.is_preemptible = limits.budget_s, limits.time_s, self.preemptible
         job.rules = admission.rules_digest(self.ignore, self.ignore_file, self.min_mem, self.no_ignore)
         admission.ask_for_cards(job, self.gpus, self.gpu or (), self.vram, self.profile or "", state)
+        if self.preemptible and (job.count > 1 or job.profile):
+            warn("only a job of one whole GPU can be parked, so this one will not be")
         return reader, state, job, limits
 
     def _limits(self) -> Limits:

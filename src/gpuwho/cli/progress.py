@@ -1,4 +1,4 @@
-"""Progress and warnings on stderr, for commands that read a lot of history."""
+"""Progress and warnings on stderr, for commands that take long."""
 
 import time
 
@@ -16,10 +16,10 @@ class Progress:
         self._due = time.monotonic() + _FIRST_SHOWN_AFTER_S if is_screen(2) else float("inf")
         self._showing = False
 
-    def show(self, share: float) -> None:
+    def show(self, share: float, doing: str = "reading history") -> None:
         if time.monotonic() >= self._due:
             self._due, self._showing = time.monotonic() + _REDRAWN_EVERY_S, True
-            write_stderr(f"\rreading history [{'#' * int(share * _BAR_COLUMNS):<{_BAR_COLUMNS}}] {share:4.0%}")
+            write_stderr(f"\r{doing} [{'#' * int(share * _BAR_COLUMNS):<{_BAR_COLUMNS}}] {share:4.0%}")
 
     def warn(self, message: str) -> None:
         self.close()

@@ -9,9 +9,10 @@ from gpuwho.units import is_digits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
 
     from gpuwho.devices.interface import Backend
+    from gpuwho.devices.nvidia.checkpoint import Checkpointer
     from gpuwho.settings import Settings
 
 
@@ -152,6 +153,13 @@ def _counts_only_amd(vendors: tuple[str, ...]) -> bool:
             return False
     _amd_choice = (vendors, root), monotonic() + _AMD_CHOICE_LIFE_S
     return True
+
+
+def checkpointer(pid: int, is_persistent: bool, is_alive: "Callable[[], bool]") -> "Checkpointer":
+    """Moves that process's GPU state to host memory and back. Only NVIDIA's driver can."""
+    from gpuwho.devices.nvidia.checkpoint import Checkpointer
+
+    return Checkpointer(pid, is_persistent, is_alive)
 
 
 def ask_ahead(with_details: bool = False) -> None:

@@ -9,7 +9,7 @@ import posix
 from gpuwho._native import read_lineage
 from gpuwho.procs.owners.sources import read_head
 
-# Borne by the processes that carry out a submission, which are no part of the job that submitted it.
+# Borne by the processes that carry out a submission or a parking, which are no part of the job that started them.
 DETACHED = 1 << 40
 # A busy machine always has a new process to look at.
 _LISTINGS = 8
@@ -18,6 +18,17 @@ _LISTINGS = 8
 def tag_of(pid: int, proc_root: str = "/proc") -> int | None:
     limit = read_head(f"{proc_root}/{pid}/limits").partition("Max file locks")[2].lstrip().partition(" ")[0]
     return int(limit) if limit.isdigit() else None
+
+
+def mark_detached() -> None:
+    """This process, and those that it starts."""
+    import resource
+
+    locks = 10  # RLIMIT_LOCKS, which Python does not name
+    try:
+        resource.setrlimit(locks, (DETACHED, resource.getrlimit(locks)[1]))
+    except ValueError:
+        pass  # the hard limit is in the way
 
 
 def _is_tagged(pid: int, tag: int, uid: int) -> bool:

@@ -38,7 +38,7 @@ def _still_fits(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: Queu
 
 
 def take_lanes(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: QueueState) -> Job | None:
-    """The job as a holder; None if it has to look again. `job` is waiting, or has lent its lanes."""
+    """The job as a holder; None if it has to look again. `job` is waiting, lent or parked."""
     runtime_dir, claim = reader.runtime_dir, job.entering("claimed", time.time())
     # Dated by the driver's answer, so that a waiter that was stopped since then does not act on it.
     claim.gpus, claim.claimed = gpus, seen.read_at
@@ -52,7 +52,7 @@ def take_lanes(reader: QueueReader, job: Job, gpus: tuple[str, ...], seen: Queue
             if leases.uptime_s() - claim.claimed < leases.CLAIM_LIFE_S:
                 holder = claim.entering("held", claim.since)
     finally:
-        if not holder and job.state == "lent":
+        if not holder and job.state != "waiting":
             job_files.write_lease(runtime_dir, job)
         elif not holder:
             files.remove(leases.lease_path(runtime_dir, job.id))

@@ -13,6 +13,7 @@ from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in
 # Out of the way of the standard streams, and of the numbers that shell scripts use.
 _TICKET_DESCRIPTOR = 20
 _SWEPT_AT_ONCE = 50
+_KINDS = ("bell", "turns", "ranks", "request", "ticket")
 
 
 def copy_for_command(ticket_descriptor: int) -> int:
@@ -63,7 +64,7 @@ def release(runtime_dir: str, job_id: str) -> None:
 
 
 def remove_files(runtime_dir: str, job: Job) -> None:
-    for name in (f"{LEASES}/{job.id}", *[f"{QUEUE}/{job.id}.{kind}" for kind in ("bell", "turns", "ranks", "ticket")]):
+    for name in (f"{LEASES}/{job.id}", *[f"{QUEUE}/{job.id}.{kind}" for kind in _KINDS]):
         try:
             # Root does this too, and a file can claim to be any job's.
             if os.lstat(f"{runtime_dir}/{name}").st_uid == job.uid:

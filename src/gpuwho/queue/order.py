@@ -9,7 +9,7 @@ _LONGEST_MEMORY_S = 86400.0
 
 
 def waiting_since(job: Job) -> float:
-    return job.since if job.state == "lent" else job.arrived
+    return job.since if job.state in ("lent", "parked") else job.arrived
 
 
 def _one_from_each(lines: list[list[Job]]) -> list[Job]:
@@ -30,7 +30,10 @@ def with_further_tasks(waiters: list[Job], lanes: int) -> list[Job]:
 
 
 def _place_in_line(job: Job) -> tuple[float, str]:
-    return job.since if job.state == "lent" else job.submitted or job.arrived, job.id
+    # Otherwise the rest of a sweep would start before its preempted task, and be parked one after another.
+    if job.parking and job.parking.for_job:
+        return 0.0, job.id
+    return job.since if job.state in ("lent", "parked") else job.submitted or job.arrived, job.id
 
 
 def in_order(

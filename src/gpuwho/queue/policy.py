@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         "at_once",
         "stranded",
         "trouble",
+        "parking",
     ]
 
 
@@ -46,6 +47,7 @@ class DeviceLanes:
         """Why its state is unknown."""
         self.withheld: str | None = None
         """Why no new job may have it, as the end of "GPU 0 is …"."""
+        self.is_failing = False
         self.outsider: str | None = None
         """A process on it that belongs to none of its jobs."""
         self.used_by: dict[str, int] = {}
@@ -67,7 +69,7 @@ class DeviceLanes:
 
     def is_of_a_kind_for(self, job: Job) -> bool:
         """Whether the job could have it, if its memory is enough."""
-        if job.state == "lent":
+        if job.state in ("lent", "parked"):
             return self.id in job.gpus
         if not self.is_among(job.among) or not (job.any_kind or (self.device.vendor == "nvidia" and not self.is_slice)):
             return False
@@ -129,8 +131,9 @@ def passed_over(job: Job) -> Verdict:
 class _Room:
     """The lanes and memory that a card has left while the verdicts are made."""
 
-    def __init__(self, card: DeviceLanes, holders: list[Job], lenders: list[Job]) -> None:
+    def __init__(self, card: DeviceLanes, holders: list[Job], lenders: list[Job], parked: list[Job]) -> None:
         self.card = card
+        self.is_awaited = any(card.id in job.gpus for job in parked)
         self.holders = [job for job in holders if job.is_on(card.device)]
         self.lenders = [job for job in lenders if job.is_on(card.device)]
         self.reserved, self.reserved_until = False, NEVER
@@ -138,7 +141,7 @@ class _Room:
         self.sharing_memory = [self]
 
     def _promised_bytes(self, job: Job) -> int:
-        return max(job.vram - self.card.used_by.get(job.id, 0), 0)
+        return max(job.needed_bytes - self.card.used_by.get(job.id, 0), 0)
 
     def _never_used_bytes(self, lender: Job) -> int:
         """A lender gives up what it has freed, and keeps what it has yet to allocate."""
@@ -154,12 +157,14 @@ class _Room:
         return sum(map(self._promised_bytes, self.holders)) + kept_bytes
 
     def admits(self, job: Job) -> bool:
-        """A lender still has memory on its cards, and has to finish there."""
+        """A lender still has memory on its cards, and has to finish there. A parked job may finish there too."""
         card = self.card
+        if job.state == "parked":
+            return not (card.trouble or card.outsider or card.is_failing)
         return not card.trouble and (job.state == "lent" or not (card.outsider or card.withheld))
 
     def has_lane(self) -> bool:
-        return len(self.holders) < (self.card.lanes or bool(self.lenders))
+        return len(self.holders) < (self.card.lanes or bool(self.lenders or self.is_awaited))
 
     def is_open_until(self, end: float) -> bool:
         """A job that will be over before the reserving one is due delays nobody."""
@@ -171,10 +176,12 @@ class _Room:
         if self.lenders or not ends:
             return NEVER
         # Its memory is sure to be free only when all have gone.
-        return ends[-1] if job.vram else ends[max(len(ends) - self.card.lanes, 0)]
+        return ends[-1] if job.needed_bytes else ends[max(len(ends) - self.card.lanes, 0)]
 
     def fits(self, job: Job) -> bool:
         spare_bytes = self.spare_bytes(job)
+        if job.state == "parked":
+            return spare_bytes is not None and self._promised_bytes(job) <= spare_bytes
         if spare_bytes is None:
             return not job.vram or job.state == "lent" or not any(r.holders or r.lenders for r in self.sharing_memory)
         if job.state == "lent" and not self.holders:
@@ -188,9 +195,9 @@ def _together(rooms: list[_Room], count: int) -> list[_Room]:
     return of_one_vendor(rooms, count, lambda room: room.card)
 
 
-def _obstacle(card: DeviceLanes) -> "tuple[Cause, str]":
+def _obstacle(card: DeviceLanes, job: Job) -> "tuple[Cause, str]":
     gpu = f"GPU {card.device.label}"
-    if card.withheld:
+    if card.withheld and (card.is_failing or job.state != "parked"):
         return "withheld", f"{gpu} is {card.withheld}"
     if card.profiles:
         return "partitioned", (
@@ -218,7 +225,7 @@ def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_
         if card.profiles and not card.withheld and job.vram and count == 1 and job.any_kind:
             gpu, profiles, size = f"GPU {card.device.label}", ", ".join(card.profiles), format_size(job.vram)
             return "partitioned", f"MIG is on for {gpu}, and none of its slices ({profiles}) is known to hold {size}"
-        return _obstacle(card)
+        return _obstacle(card, job)
     with_lane = _together([room for room in usable if room.has_lane()], count)
     had_lane = len(_together([room for room in usable if room.has_lane() or room.newly_granted], count))
     if len(_together(ready, count)) >= count or had_lane >= count > len(with_lane):
@@ -228,12 +235,12 @@ def _why_not(job: Job, suitable: list[_Room], usable: list[_Room], ready: list[_
         room = max(too_full, key=lambda room: room.spare_bytes(job) or 0)
         spare_bytes = room.spare_bytes(job)
         spare = "an unknown amount" if spare_bytes is None else format_size(max(spare_bytes, 0))
-        gpu = f"GPU {room.card.device.label}"
-        return "memory", f"not enough memory: it needs {format_size(job.vram)}, and {gpu} has {spare} to spare"
+        gpu, size = f"GPU {room.card.device.label}", format_size(job.needed_bytes)
+        return "memory", f"not enough memory: it needs {size}, and {gpu} has {spare} to spare"
     if with_lane:
         having = "1 has" if len(with_lane) == 1 else f"{len(with_lane)} have"
         return "gathering", f"it needs {count} GPUs at once, and only {having} room so far"
-    outsiders = [_obstacle(card)[1] for card in unusable if card.outsider and not card.profiles]
+    outsiders = [_obstacle(card, job)[1] for card in unusable if card.outsider and not card.profiles]
     return "lanes", "; ".join(["every lane is held", *outsiders[:1]])
 
 
@@ -244,7 +251,9 @@ class Allocation:
         self, cards: list[DeviceLanes], holders: list[Job], waiters: list[Job], terms: Terms | None = None
     ) -> None:
         lenders = [job for job in waiters if job.state == "lent"]
-        self._rooms = [_Room(card, holders, lenders) for card in cards]
+        parked = [job for job in waiters if job.state == "parked"]
+        self._rooms = [_Room(card, holders, lenders, parked) for card in cards]
+        self._leaving_for = {job.parking.for_job: job for job in holders if job.parking and not job.parking.is_out}
         by_card: dict[str | None, list[_Room]] = {}
         for room in [room for room in self._rooms if room.card.is_slice]:
             by_card.setdefault(room.card.device.parent, []).append(room)
@@ -276,8 +285,15 @@ class Allocation:
 
     def judge(self, job: Job, paused: bool = False) -> Verdict:
         """Takes effect only if it is passed to `accept`."""
-        returning = job.state == "lent"
-        if paused and not returning:
+        verdict = self._judge(job, paused)
+        if verdict.cause in ("lanes", "memory", "gathering") and (leaving := self._leaving_for.get(job.id)):
+            verdict = verdict if verdict.reserved else Verdict(job, verdict.cause, verdict.why)
+            verdict.cause, verdict.why = "parking", f"job {leaving.public_id} is being parked to make room for it"
+        return verdict
+
+    def _judge(self, job: Job, paused: bool) -> Verdict:
+        returning, has_begun = job.state == "lent", job.state in ("lent", "parked")
+        if paused and not has_begun:
             return Verdict(job, "paused", "the queue is paused")
         terms, largest_share = self._terms, self._largest_share(job)
         kind = (
@@ -288,7 +304,7 @@ class Allocation:
             job.any_kind,
             job.limit_s,
             largest_share,
-            returning and job.id,
+            has_begun and job.id,
         )
         if refusal := self._refusals.get(kind):
             return Verdict(job, refusal.cause, refusal.why)
@@ -320,6 +336,10 @@ class Allocation:
             self._refusals[kind] = verdict
         return verdict
 
+    def reserve(self, card_ids: tuple[str, ...]) -> None:
+        for room in self._rooms:
+            room.reserved |= room.card.id in card_ids
+
     def accept(self, verdict: Verdict) -> Verdict:
         if verdict.gpus or verdict.reserved:
             self._refusals.clear()
@@ -343,7 +363,7 @@ def decide(
     paused: bool = False,
     terms: Terms | None = None,
 ) -> list[Verdict]:
-    """A verdict for each waiter, in the order given. Jobs that have lent their lanes are among the waiters."""
+    """A verdict for each waiter, in the order given. Lenders, and parked jobs that are to return, are among them."""
     allocation = Allocation(cards, holders, ordered, terms)
     return [
         passed_over(job) if job.id in unresponsive and not paused else allocation.accept(allocation.judge(job, paused))

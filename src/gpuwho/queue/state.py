@@ -40,7 +40,9 @@ class QueueState:
         self.leased: set[str] = set()
         self.holders: list[Job] = []
         self.waiters: list[Job] = []
-        """The lenders; after `read_waiters`, the others too."""
+        """The lenders and the parked jobs that are to return; after `read_waiters`, the others too."""
+        self.parked: list[Job] = []
+        """Those that are not in line to return."""
         self.unresponsive: set[str] = set()
         self.served: Served = {}
         self.recent_use: dict[int, float] = {}
@@ -50,6 +52,7 @@ class QueueState:
     def leave_out(self, job_id: str) -> None:
         self.holders = [job for job in self.holders if job.id != job_id]
         self.waiters = [job for job in self.waiters if job.id != job_id]
+        self.parked = [job for job in self.parked if job.id != job_id]
         self.unresponsive.discard(job_id)
 
     def allocation(self) -> Allocation:
@@ -57,7 +60,12 @@ class QueueState:
 
     def in_order(self, aging_s: float) -> list[Job]:
         waiters = with_further_tasks(self.waiters, sum([card.lanes for card in self.cards]))
-        return in_order(waiters, self.served, time.time(), aging_s, self.recent_use)
+        ordered = in_order(waiters, self.served, time.time(), aging_s, self.recent_use)
+        # A card that was emptied for a job must not go to one that could not have asked for that.
+        for job in [*self.holders, *self.waiters, *self.parked]:
+            if job.parking and (ahead := [each for each in ordered if each.id == job.parking.for_job]):
+                ordered = [ahead[0], *[each for each in ordered if each is not ahead[0]]]
+        return ordered
 
     def verdicts(self, aging_s: float) -> list[Verdict]:
         return decide(self.in_order(aging_s), self.holders, self.cards, self.unresponsive, bool(self.pause), self.terms)
@@ -78,6 +86,11 @@ class QueueReader:
         self.runtime_dir = runtime_dir or places.runtime_dir()
         self._tickets: dict[str, Job | None] = tickets_from._tickets if tickets_from else {}
         self._lineages: dict[tuple[int, int | None], list[int | Identity | None]] = {}
+
+    def for_another_thread(self) -> "QueueReader":
+        snapshotter = Snapshotter(self.snapshotter.rules, self.settings)
+        snapshotter.drain_dirs = self.snapshotter.drain_dirs
+        return QueueReader(snapshotter, self._load_rules, self.runtime_dir)
 
     def reload(self) -> None:
         """A mistake in either file does not end a wait."""
@@ -112,7 +125,10 @@ class QueueReader:
         jobs, state.unresponsive = leases.read_leases(self.runtime_dir)
         state.leased = {job.id for job in jobs}
         for job in jobs:
-            if job.state != "lent" and job.id not in state.unresponsive:
+            if job.parking and (job.state == "parked" or job.id in state.unresponsive):
+                is_in_line = wakeup.unanswered_for(self.runtime_dir, job) is not None
+                (state.waiters if is_in_line else state.parked).append(job.entering("parked", job.since))
+            elif job.state != "lent" and job.id not in state.unresponsive:
                 state.holders.append(job)
             elif job.command and wakeup.unanswered_for(self.runtime_dir, job) is None:
                 # The process that waited to get the lane back has died, so the job may be using the card again.
@@ -123,7 +139,7 @@ class QueueReader:
         return state
 
     def read_waiters(self, state: QueueState) -> QueueState:
-        known, present = self._tickets, {job.id for job in state.holders + state.waiters}
+        known, present = self._tickets, {job.id for job in state.holders + state.waiters + state.parked}
         self._tickets = {
             job_id: known[job_id] if job_id in known else self._read_ticket(job_id)
             for job_id in leases.ticket_ids(state.names)
@@ -185,6 +201,7 @@ class QueueReader:
         is_partitioned = gpu.mig and not isinstance(gpu, Slice)
         if gpu.state == "unknown" or is_partitioned or not gpu.device.id:
             card.trouble = gpu.reason if gpu.state == "unknown" else "MIG is on" if is_partitioned else "it has no UUID"
+        card.is_failing = bool(gpu.failing)
         if gpu.failing or gpu.drained:
             card.withheld = f"failing: {gpu.failing}" if gpu.failing else f"drained {gpu.drained}"
         elif not card.lanes:
@@ -223,6 +240,8 @@ class QueueReader:
 
     def job_of(self, process: Process, gpu: Gpu, jobs: list[Job]) -> Job | None:
         """The job that started the process. Failing that, its owner's job on that card, as behind `docker run`."""
+        # Of a job that is being moved, any other process could take the memory that it is to come back to.
+        jobs = [job for job in jobs if not job.parking or job.parking.process[0] == process.pid]
         if starter := self.starter_of(process, jobs):
             return starter
         here = [job for job in jobs if job.is_on(gpu.device) and job.command and process in gpu.procs]

@@ -96,7 +96,7 @@ class Waiter:
                 unanswered_for(self._runtime_dir, job, WAKE)
             return holder
 
-        self._needs = {waiter.vram for waiter in state.waiters}
+        self._needs = {waiter.needed_bytes for waiter in state.waiters}
         self._needs_met = self._met_needs(state)
         if was_changed and self._touched_ns:
             self._wake_those_with_other_rules()

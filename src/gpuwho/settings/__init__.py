@@ -22,6 +22,7 @@ class Settings:
     queue_keep_s: float = 30 * 86400.0
     queue_grace_s: float = 10.0
     queue_linger_s: float = 60.0
+    queue_min_run_factor: int = 10
     queue_indices: bool | None = None
     """None: only for the launchers that need them."""
     queue_admin_group: str | None = None

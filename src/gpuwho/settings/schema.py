@@ -188,6 +188,7 @@ KEYS: dict[str, tuple[str, Converter]] = {
     "queue.keep": ("queue_keep_s", _positive_seconds),
     "queue.grace": ("queue_grace_s", _positive_seconds),
     "queue.linger": ("queue_linger_s", _seconds),
+    "queue.min_run_factor": ("queue_min_run_factor", _count),
     "queue.indices": ("queue_indices", _boolean),
     "queue.admin_group": ("queue_admin_group", _text),
     "queue.budget": ("queue_budget_s", _positive_seconds),

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _MODULES = """
     top wait prompt history.collect history.report history.events history.job history.reassign history.prune
     setup agent queue.run queue.submit queue.turn queue.status queue.logs queue.rerun queue.stats queue.cancel
+    queue.park queue.unpark
     queue.pause queue.resume queue.drain queue.undrain
     web.board web.serve web.metrics alerts.idle alerts.alert history.push doctor demo
 """

@@ -1,6 +1,7 @@
 """A job of the queue, and the keys that it is stored under. docs/formats.md describes them."""
 
 from gpuwho import kvlines
+from gpuwho.live.runtime.parking import MARGIN_BYTES, REASON_LIMIT, Parking, parse_parking
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -8,7 +9,7 @@ if TYPE_CHECKING:
 
     from gpuwho.devices import Device
 
-    State = Literal["waiting", "claimed", "held", "lent", "done"]
+    State = Literal["waiting", "claimed", "held", "lent", "parked", "done"]
     Ending = Literal["exited", "signalled", "stopped", "lost"]
 
 CLASSES = ("interactive", "normal", "bench", "background")
@@ -20,7 +21,7 @@ NEVER = float("inf")
 # A process's pid and start ticks.
 Identity = tuple[int, int]
 
-_LIVE_STATES: "dict[str, State]" = {"waiting": "waiting", "claimed": "claimed", "held": "held", "lent": "lent"}
+_LIVE_STATES: "tuple[State, ...]" = ("waiting", "claimed", "held", "lent", "parked")
 
 
 class Result:
@@ -55,7 +56,10 @@ def parse_result(fields: dict[str, str]) -> Result:
 
 
 class Job:
-    """waiting → claimed → held → done; a turn goes held → lent → claimed → held. Times are epoch seconds."""
+    """waiting → claimed → held → done. From held it may go to lent or parked, and then back through claimed.
+
+    Times are epoch seconds.
+    """
 
     label = ""
     job_class = "normal"
@@ -79,6 +83,9 @@ class Job:
     """How many further tasks of its sweep could start with it."""
     in_process = False
     """It is a `gpuwho.lease`: the user's own program is both wrapper and command."""
+    is_preemptible = False
+    is_adopted = False
+    """It is a process from outside the queue, and is a job only while it is parked. It has no wrapper."""
     tag = 0
     """What its processes bear: see procs/tags.py."""
     window = ""
@@ -94,7 +101,7 @@ class Job:
     claimed = 0.0
     """Seconds since boot."""
     since = 0.0
-    """When the present hold, or the present loan, began."""
+    """When the present hold, loan or wait to return began."""
     held_s = 0.0
     """Over its earlier holds."""
     command: Identity | None = None
@@ -106,6 +113,17 @@ class Job:
     """As a reader found. Not stored."""
     peak_bytes = 0
     """The most that it has been seen to use on each of its cards."""
+
+    parking: Parking | None = None
+    """From before it moves off its card until it is back. It holds its lane while it moves."""
+    parkings = 0
+    parked_s = 0.0
+    """Over its earlier parkings, moves included."""
+    parkable_at = 0.0
+    """The queue does not park it before this."""
+    refusal = ""
+    """Why it could not be parked, when that was last tried."""
+    refused_at = 0.0
 
     pids: tuple[int, ...] = ()
     """Those of its processes that were seen on its cards. Stored with its result."""
@@ -125,9 +143,14 @@ class Job:
         """The time with its lanes after which it is stopped."""
         return min(self.time_s or NEVER, 2 * self.budget_s or NEVER)
 
+    @property
+    def needed_bytes(self) -> int:
+        """On each of its cards."""
+        return max(self.vram, self.parking.gpu_bytes + MARGIN_BYTES) if self.parking and self.parking.is_out else self.vram
+
     def is_on(self, device: "Device") -> bool:
         """A job that was granted a card before it was partitioned could be on any of the slices."""
-        return device.key in self.gpus or device.parent in self.gpus
+        return (device.key in self.gpus or device.parent in self.gpus) and self.state != "parked"
 
     def copy(self) -> "Job":
         job = Job(self.id, self.uid)
@@ -137,7 +160,7 @@ class Job:
     def entering(self, state: "State", now: float) -> "Job":
         job = self.copy()
         job.state, job.since = state, now
-        job.held_s += max(now - self.since, 1e-3) if self.state == "held" else 0
+        job.held_s += max(now - self.since, 1e-3) if self.state == "held" and not self.parking else 0
         return job
 
     def finished(self, result: Result, now: float) -> "Job":
@@ -152,6 +175,12 @@ class Job:
         if watched := self.wrapper if self.ending else self.command:
             fields |= {"job_pid": watched[0], "job_ticks": watched[1], "ending": int(self.ending) or None}
         return fields | {"stopping": self.stopping or None}
+
+    def parking_fields(self) -> dict[str, object]:
+        """What stays in the lease after a parking, or after a refusal."""
+        fields: dict[str, object] = {"parkings": self.parkings, "parked_s": self.parked_s}
+        fields |= {"parkable_at": self.parkable_at, "refusal": self.refusal[:REASON_LIMIT]}
+        return fields | {"refused_at": self.refused_at} if self.parkings or self.refused_at else {}
 
     def to_fields(self) -> dict[str, object]:
         fields: dict[str, object] = {
@@ -174,6 +203,8 @@ class Job:
             "submitted": self.submitted or None,
             "more": self.more or None,
             "in_process": int(self.in_process) or None,
+            "preemptible": int(self.is_preemptible) or None,
+            "adopted": int(self.is_adopted) or None,
             "tag": self.tag or None,
             "window": self.window or None,
             "rules": self.rules or None,
@@ -183,6 +214,7 @@ class Job:
             state, unconfirmed = ("held", 1) if self.state == "claimed" else (self.state, None)
             fields |= {"state": state, "unconfirmed": unconfirmed, "gpus": self.gpus, "claimed": self.claimed}
             fields |= {"since": self.since, "held_s": self.held_s, "share": stored_share(self.share)}
+            fields |= self.parking_fields() | (self.parking.to_fields() if self.parking else {})
         return fields | self.wrapper_fields()
 
 
@@ -217,7 +249,7 @@ def parse_job(fields: dict[str, str], uid: int) -> Job | None:
         if "submitted" in fields:
             job.submitted, job.more = _number(fields["submitted"]), int(_number(get("more", "0")))
             job.task, job.name = get("task", "")[:LABEL_LIMIT], get("name", "")[:LABEL_LIMIT]
-        job.state = _LIVE_STATES["claimed" if get("unconfirmed") == "1" else get("state", "waiting")]
+        job.state = _LIVE_STATES[_LIVE_STATES.index("claimed" if get("unconfirmed") == "1" else get("state", "waiting"))]
         if command_pid := int(_number(get("job_pid", "0"))):
             job.command, job.ending = (command_pid, int(_number(get("job_ticks", "0")))), "ending" in fields
             job.stopping = int(_number(get("stopping", "0")))
@@ -225,6 +257,11 @@ def parse_job(fields: dict[str, str], uid: int) -> Job | None:
             job.claimed, job.since = _number(get("claimed", "0")), _number(get("since", "0"))
             job.held_s, job.peak_bytes = _number(get("held_s", "0")), int(_number(get("peak", "0")))
             job.gpus, job.share = tuple(kvlines.items(get("gpus", ""))), parse_share(fields)
+            job.parking = parse_parking(fields) if "park_pid" in fields else None
+        if "parkings" in fields:
+            job.parkings, job.parked_s = int(_number(fields["parkings"])), _number(fields["parked_s"])
+            job.parkable_at, job.refused_at = _number(fields["parkable_at"]), _number(fields["refused_at"])
+            job.refusal = fields["refusal"][:REASON_LIMIT]
     except (KeyError, ValueError):
         return None
     job.label, job.cmd = get("label", "")[:LABEL_LIMIT], get("cmd", "")[:COMMAND_LIMIT]
@@ -232,6 +269,9 @@ def parse_job(fields: dict[str, str], uid: int) -> Job | None:
     job.profile, job.any_kind = get("profile", "")[:LABEL_LIMIT], "any_kind" in fields
     job.among = job.among[bool(job.profile) :]
     job.window, job.rules = get("window", ""), get("rules", "")
+    job.is_preemptible, job.is_adopted = "preemptible" in fields, "adopted" in fields
+    if job.state == "parked" and not (job.parking and job.command):
+        return None
     is_named = get("v") == "1" and job.id.isalnum() and len(job.id) <= 32
     is_sound = job.job_class in CLASSES and job.count >= 1 and max(job.wrapper[0], command_pid) < 1 << 31
     return job if is_named and is_sound else None

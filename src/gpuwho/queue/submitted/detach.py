@@ -2,14 +2,11 @@
 
 import contextlib
 import os
-import resource
 import signal
 from collections.abc import Callable
 
-from gpuwho.procs.tags import DETACHED
+from gpuwho.procs.tags import mark_detached
 from gpuwho.queue.submitted.logout import outlive_logout
-
-_RLIMIT_LOCKS = 10  # which Python does not name
 
 
 def _leave_the_caller() -> None:
@@ -18,8 +15,7 @@ def _leave_the_caller() -> None:
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE, signal.SIGXFSZ}:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(_RLIMIT_LOCKS, (DETACHED, resource.getrlimit(_RLIMIT_LOCKS)[1]))
+    mark_detached()
     # The caller's are the inheritable ones. A pipe that stayed open would keep its reader waiting.
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in map(int, os.listdir("/proc/self/fd")):

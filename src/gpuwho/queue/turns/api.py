@@ -10,11 +10,32 @@ from gpuwho import files, places
 from gpuwho.errors import InputError
 from gpuwho.text import inert
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 JOB_VARIABLE = "GPUWHO_TICKET"
 # A message to the wrapper is a letter, the monotonic time, and a turn's two figures or an error's text.
 TURN, LENT, BACK, ERROR = "t", "l", "b", "e"
+# From its keeper: it has begun to move off its card, it is off, and it cannot come back.
+LEAVING, PARKED, LOST = "m", "p", "x"
 # Enough for the turns of the fastest loop, between two readings by the wrapper.
 _PIPE_SIZE = 1 << 20
+
+
+def message(kind: str, text: str = "") -> bytes:
+    return f"{kind} {time.monotonic():.6f} {text}\n".encode()
+
+
+def open_ranks(path: str, uid: int) -> int:
+    """The file that is locked by whoever may replace the job's lease."""
+    # Root can open anyone's pipe, but a lease that it wrote would be root's.
+    if uid == posix.geteuid():
+        descriptor, status = files.open_regular(path, posix.O_RDWR | posix.O_CREAT, 0o600)
+        if status.st_uid == uid:
+            return descriptor
+        posix.close(descriptor)
+    raise PermissionError(f"{path} is another user's")
 
 
 class _Connection:
@@ -31,17 +52,18 @@ class _Connection:
             pass
         self._ranks_path, self._ranks = f"{stem}.ranks", -1
         self._rank = _thread._local()
+        self._park: Callable[[], bool] | None = None
 
     def tell(self, kind: str, text: str = "") -> None:
         try:
-            posix.write(self._pipe, f"{kind} {time.monotonic():.6f} {text}\n".encode())
+            posix.write(self._pipe, message(kind, text))
         except OSError:
             pass  # the wrapper is stopped or dead, which must not stop the job
 
     def take_turn(self, began: float) -> bool:
         """The first rank to come decides for all. The others wait for it, and get its answer."""
         if self._ranks < 0:
-            self._ranks = self._open_ranks()
+            self._ranks = open_ranks(self._ranks_path, posix.stat(self.ticket_path).st_uid)
         # Unlike flock, this lock is not inherited by a fork, which could keep it for ever.
         fcntl.lockf(self._ranks, fcntl.LOCK_EX)
         try:
@@ -53,18 +75,11 @@ class _Connection:
                 lent, ended = self._offer(), time.monotonic()
                 posix.pwrite(self._ranks, b"%10d %20.6f %d" % (thread, ended, lent), 0)
             self._rank.latest = ended + 1e-6
-            return bool(lent)
         finally:
             fcntl.lockf(self._ranks, fcntl.LOCK_UN)
-
-    def _open_ranks(self) -> int:
-        # Root can open anyone's pipe, but a lease that it wrote would be root's.
-        if (uid := posix.stat(self.ticket_path).st_uid) == posix.geteuid():
-            descriptor, status = files.open_regular(self._ranks_path, posix.O_RDWR | posix.O_CREAT, 0o600)
-            if status.st_uid == uid:
-                return descriptor
-            posix.close(descriptor)
-        raise PermissionError(f"{self._ranks_path} is another user's")
+        # Only now, as the job's keeper needs the lock.
+        park, self._park = self._park, None
+        return park() if park else bool(lent)
 
     def _offer(self) -> bool:
         # Waiters keep touching the folder. If its time is unchanged since the queue was empty, it is still empty.
@@ -73,7 +88,7 @@ class _Connection:
             return False
         from gpuwho.queue.turns.loan import lend_if_wanted
 
-        anyone_waiting, lent = lend_if_wanted(self.ticket_path, self.tell)
+        anyone_waiting, lent, self._park = lend_if_wanted(self.ticket_path, self.tell)
         # File times are coarse: a waiter that came within the same instant would not show.
         settled = time.time_ns() - touched > 20_000_000
         self._empty_at = touched if settled and not anyone_waiting else None
@@ -105,7 +120,7 @@ def turn(work_ms: float | None = None, longest_ms: float | None = None) -> bool:
     """Call between passes of a job that `gpuwho run` started. Returns whether the lane was lent.
 
     If a waiter that should go first fits beside the memory that this job keeps, it lends its lane and blocks until
-    it has it back. Otherwise, and outside the queue, it returns at once. `work_ms` is the GPU work since the last
+    it has it back; a preemptible job is parked if need be. Otherwise, and outside the queue, it returns at once. `work_ms` is the GPU work since the last
     turn and `longest_ms` the longest single submission in it; both only feed `gpuwho stats --pace`. It raises only
     for a wrong argument: if gpuwho is in trouble, the job keeps its lane.
     """

@@ -1,4 +1,4 @@
-"""What a running job tells its wrapper, through a FIFO: each turn, and each loan of its lane."""
+"""What a running job tells its wrapper, through a FIFO: each turn, each loan of its lane, and each parking."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from gpuwho.live.runtime.job import Job
 from gpuwho.live.runtime.shared_folders import QUEUE
 from gpuwho.queue.histogram import Histogram
 from gpuwho.queue.job_log import Hold
-from gpuwho.queue.turns.api import BACK, ERROR, LENT, TURN
+from gpuwho.queue.turns.api import BACK, ERROR, LEAVING, LENT, LOST, PARKED, TURN
 from gpuwho.queue.wakeup import make_fifo
 
 
@@ -21,6 +21,12 @@ class TurnPipe:
         self.work_ms = 0.0
         self._held_s = 0.0
         self.lent = False
+        """Whether it is between holds: it has lent its lanes, or is parked."""
+        self.is_parked = False
+        """From when it begins to move off its card until it is back."""
+        self.parkings, self._parked_s = 0, 0.0
+        self.loss: str | None = None
+        """Why it cannot come back."""
         self.error: str | None = None
         """Why a turn last failed."""
 
@@ -34,10 +40,14 @@ class TurnPipe:
     def held_s(self) -> float:
         return self._held_s + (0 if self.lent else time.monotonic() - self._since)
 
+    def parked_s(self, now: float) -> float:
+        return self._parked_s + (max(now - self._since, 0) if self.is_parked else 0)
+
     def present(self, job: Job) -> Job:
         """The job with the state and times of its present hold or loan."""
         job = job.copy()
         job.state, job.held_s = "lent" if self.lent else "held", self._held_s
+        job.parkings, job.parked_s = self.parkings, self.parked_s(time.monotonic())
         job.since = self._since + time.time() - time.monotonic()
         return job
 
@@ -61,10 +71,18 @@ class TurnPipe:
                 continue
 
     def _apply(self, kind: str, moment: float, figures: list[str]) -> None:
-        if kind == LENT:
+        if kind in (LENT, LEAVING):
             self.end_hold(moment)
+            self.is_parked = kind == LEAVING
+        elif kind == PARKED:
+            self.parkings += 1
         elif kind == BACK and self.lent:
-            self._wait_s, self._since, self.last_turn, self.lent = moment - self._since, moment, moment, False
+            # A job that a person parked was not waiting until someone asked for it back.
+            self._wait_s = float(figures[0]) if figures else moment - self._since
+            self._parked_s, self.is_parked = self.parked_s(moment), False
+            self._since, self.last_turn, self.lent = moment, moment, False
+        elif kind == LOST:
+            self.loss = " ".join(figures)
         elif kind == ERROR:
             self.error = " ".join(figures)
         elif kind == TURN:

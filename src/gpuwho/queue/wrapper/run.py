@@ -215,6 +215,7 @@ class Run:
             line |= {"run_s": ended - began, "turns": pipe.turns, "reported": pipe.reported}
             line |= {"work_ms": pipe.work_ms or None, "gaps_ms": pipe.gaps_ms.to_text()}
             line |= {"longest_ms": pipe.longest_ms.to_text()}
+            line |= {"parkings": pipe.parkings, "parked_s": pipe.parked_s(ended)} if pipe.parkings else {}
         if job.gpus and job.job_class == "bench":
             line |= {"shared_with": len(watchdog.shared_with), "load": watchdog.mean_load}
             self._say(f"bench {describe_bench(ended - began, len(watchdog.shared_with), watchdog.mean_load)}")

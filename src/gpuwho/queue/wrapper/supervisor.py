@@ -13,11 +13,16 @@ from gpuwho.procs import tree
 from gpuwho.procs.signal_pipe import SignalPipe
 from gpuwho.queue import job_files
 from gpuwho.queue.cancel import CANCEL_SIGNAL
+from gpuwho.queue.parking import NUDGE_SIGNAL
 from gpuwho.queue.state import QueueReader
 from gpuwho.queue.turns.pipe import TurnPipe
 from gpuwho.queue.wrapper.members import Members, identify
 from gpuwho.queue.wrapper.watchdog import Limits, Watchdog
 from gpuwho.units import format_span
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gpuwho.queue.wrapper.parker import Parker
 
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -42,7 +47,7 @@ def _send(number: int, pids: list[int]) -> None:
 class Supervisor:
     def __init__(self, reader: QueueReader, job: Job, limits: Limits, say: Callable[[str], None]) -> None:
         self._reader, self.job, self._say = reader, job, say
-        self._caught = [*unignored(ENDING + _SUSPENDING), CANCEL_SIGNAL, signal.SIGCHLD, signal.SIGCONT]
+        self._caught = [*unignored(ENDING + _SUSPENDING), CANCEL_SIGNAL, NUDGE_SIGNAL, signal.SIGCHLD, signal.SIGCONT]
         self._members, self._has_limits = Members(job), any(vars(limits).values())
         self._limits, self._warning = limits, limits.warning
         self.watchdog = Watchdog(reader, job, self._members, limits, say)
@@ -54,6 +59,8 @@ class Supervisor:
         self._stop_reason: str | None = None
         self._turn_error: str | None = None
         self._sample_due = 0.0
+        self._parker: Parker | None = None
+        self._may_park = True
         self.was_terminated = False
         """Whether the wrapper itself was sent SIGTERM, as at a shutdown."""
         self.is_handed_on = False
@@ -70,7 +77,10 @@ class Supervisor:
         """If the command leaves processes behind, this returns twice: at once, and later in the background."""
         self.job, job.command = job, identify(child)
         self._sample_due = time.monotonic() + _SAMPLE_EVERY_S
+        if job.is_preemptible:
+            self._nudge_parker()
         self._watch(lambda: self._has_ended(child), lambda: [child])
+        self._end_parking()
         self._stop_reason = self._stop_reason or self.watchdog.scope_stop_reason()
         if self._result and not self._stop_reason and self._members.any_left():
             self._linger()
@@ -87,14 +97,46 @@ class Supervisor:
         deadline = time.monotonic() + _REAPING_PATIENCE_S
         while self._members.any_left() and time.monotonic() < deadline:
             self.signals.take(0.1)
+        if self._parker:
+            self._parker.close(_REAPING_PATIENCE_S)
         return Result("stopped", why=self._stop_reason)
+
+    def _nudge_parker(self) -> None:
+        from gpuwho.queue.wrapper.parker import Parker
+
+        if self._may_park:
+            self._parker = self._parker or Parker(self._reader, self.job, self._limits.mem_bytes, self._say)
+            self._parker.nudge()
+
+    def _end_parking(self) -> None:
+        """The command may end while a process that it started is parked. That one needs its keeper until it is back."""
+        self._may_park = False
+        if (parker := self._parker) and not parker.close(0 if self._stop_reason else _SAMPLE_EVERY_S):
+            self._mark_as_ending()
+            self._watch(lambda: parker.close(0), self._members.living)
+
+    def _note_signal_while_parked(self, number: int) -> None:
+        self.read_turns()
+        if self.turn_pipe.is_parked and number in _SUSPENDING:
+            # The command cannot stop in answer, and the shell is waiting on us.
+            self.signals.suspend(number)
+        elif self.turn_pipe.is_parked:
+            name = self.job.public_id
+            self._say(
+                f"job {name} is parked. If it handles this signal, it does so when it is back; "
+                f"`gpuwho cancel {name}` ends it now"
+            )
 
     def _watch(self, is_over: Callable[[], bool], recipients: Callable[[], list[int]], until: float = 1e18) -> None:
         """Enforces the limits and passes on signals, until it is over or the job must be stopped."""
         while not (self._stop_reason or is_over() or time.monotonic() >= until):
             number, from_kernel, uid = self.signals.take(min(self._sample_due, until) - time.monotonic()) or (0, 0, 0)
             self.was_terminated |= number == signal.SIGTERM
-            if number == CANCEL_SIGNAL and self.why_cancelled:
+            if self._parker and number in ENDING + _SUSPENDING:
+                self._note_signal_while_parked(number)
+            if number == NUDGE_SIGNAL:
+                self._nudge_parker()
+            elif number == CANCEL_SIGNAL and self.why_cancelled:
                 self._stop_reason = self.why_cancelled()
             elif number == CANCEL_SIGNAL:
                 self._stop_reason = f"it was cancelled by {'its owner' if uid == self.job.uid else 'root'}"
@@ -106,7 +148,7 @@ class Supervisor:
                 if self._warning and self.turn_pipe.held_s() >= self._limits.time_s - self._warning[1]:
                     _send(self._warning[0], recipients())
                     self._warning = None
-                is_idle = self.turn_pipe.lent and not (self._has_limits or self.job.ending)
+                is_idle = self.turn_pipe.lent and not (self._has_limits or self.job.ending or self._parker)
                 self._sample_due = time.monotonic() + (_SAMPLE_LENDER_EVERY_S if is_idle else _SAMPLE_EVERY_S)
 
     def _has_ended(self, child: int) -> bool:
@@ -133,7 +175,10 @@ class Supervisor:
         self.read_turns()
         # A job is never stopped because its state cannot be read.
         with contextlib.suppress(GpuwhoError, OSError):
-            self._stop_reason = self.watchdog.stop_reason(self.job, pipe.held_s(), pipe.last_turn, pipe.lent)
+            if pipe.is_parked:
+                self._stop_reason = pipe.loss
+            else:
+                self._stop_reason = self.watchdog.stop_reason(self.job, pipe.held_s(), pipe.last_turn, pipe.lent)
         self.job.peak_bytes = self.watchdog.peak_bytes
         if self.job.peak_bytes or self.job.ending:
             self._amend_lease()

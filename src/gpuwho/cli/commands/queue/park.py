@@ -1,0 +1,38 @@
+"""Free a job's card by moving its GPU state into host memory.
+
+It stands still until `gpuwho unpark`, and then goes on where it was. For its owner and root.
+"""
+
+from gpuwho.cli.parking import ParkOptions, Watch, act_for
+from gpuwho.cli.terminal import write
+from gpuwho.errors import GpuwhoError
+from gpuwho.queue import admission
+from gpuwho.queue.parking import adoption
+from gpuwho.queue.parking.asking import Asker
+from gpuwho.queue.state import QueueReader
+from gpuwho.text import inert
+from gpuwho.units import format_size
+
+Options = ParkOptions
+
+
+def main(options: Options) -> None:
+    reader = QueueReader(options.lenient_snapshotter())
+    job = options.named_job() or adoption.job_for(reader, options.pid or 0)
+    admission.prepare_folders(options.given_state_dir)
+    by, watch = act_for(job, options, "park it"), Watch()
+    try:
+        if job.is_adopted:
+            adoption.adopt(reader.runtime_dir, job)
+        asker = Asker(reader.runtime_dir, job, "park", by)
+        parked = asker.until(lambda job: job.state == "parked" and not (job.parking and job.parking.wants_back), watch.show)
+    except GpuwhoError as error:
+        raise GpuwhoError(f"{options.subject(job)} cannot be parked: {error}") from None
+    finally:
+        watch.close()
+        if job.is_adopted:
+            adoption.disown(reader.runtime_dir, job)
+    if not (parked and parked.parking):
+        raise GpuwhoError(f"{options.subject(job)} has ended")
+    size, name = format_size(parked.parking.gpu_bytes), inert(job.public_id)
+    write(f"parked job {name}, with {size} in host memory: `gpuwho unpark {name}` brings it back\n")

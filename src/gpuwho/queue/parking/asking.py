@@ -1,0 +1,77 @@
+"""The side that asks for a job to be parked or brought back, and waits for the outcome."""
+
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+
+from gpuwho import _native
+from gpuwho.errors import GpuwhoError
+from gpuwho.live.runtime import leases
+from gpuwho.live.runtime.job import Job
+from gpuwho.queue.parking import NUDGE_SIGNAL
+from gpuwho.queue.parking.requests import Action, Request, read_request, remove_request, write_request
+from gpuwho.queue.parking.standby import start_keeper
+from gpuwho.queue.wakeup import WAKE, unanswered_for
+from gpuwho.queue.wrapper.members import identify
+
+_LOOK_EVERY_S = 0.02
+_KEEPER_STARTS = 4
+
+
+class Asker:
+    """This process must be the job's owner's, or root's after `act_as`."""
+
+    def __init__(self, runtime_dir: str, job: Job, action: Action, by: int | None) -> None:
+        self._runtime_dir, self._job, self._request = runtime_dir, job, Request(action, by, identify(os.getpid()))
+        # Stored times are rounded.
+        self._asked_at = time.time() - 1e-3
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._starts = 0
+
+    def until(self, is_done: Callable[[Job], bool], show: Callable[[Job], None] = lambda _: None) -> Job | None:
+        """The job once it is so. None: it has left the queue. Raises GpuwhoError with the reason for a refusal."""
+        try:
+            while (job := leases.read_lease(self._runtime_dir, self._job.id)) and job.uid == self._job.uid:
+                if job.parking and job.parking.is_lost:
+                    raise GpuwhoError(f"{job.parking.trouble}. Only `gpuwho cancel {job.public_id}` is left")
+                if is_done(job):
+                    return job
+                if job.refusal and job.refused_at >= max(self._asked_at, self._job.refused_at + 1e-5):
+                    raise GpuwhoError(job.refusal)
+                show(job)
+                self._press(job)
+                time.sleep(_LOOK_EVERY_S)
+            return None
+        finally:
+            remove_request(self._runtime_dir, self._job, self._request)
+
+    def _press(self, job: Job) -> None:
+        parking, action = job.parking, self._request.action
+        is_under_way = parking and (action == "turn" or parking.wants_back == (action == "unpark"))
+        if is_new := not is_under_way and not read_request(self._runtime_dir, job):
+            write_request(self._runtime_dir, job, self._request)
+        if parking and leases.is_running(parking.keeper, job.uid):
+            if leases.is_stopped(parking.keeper) and action != "turn":
+                _native.signal_if_same(*parking.keeper, signal.SIGCONT)
+            unanswered_for(self._runtime_dir, job, WAKE if is_new else None)
+        elif not parking and not job.in_process and leases.is_running(job.wrapper, job.uid):
+            self._nudge_wrapper(job)
+        elif action == "turn":
+            raise GpuwhoError("its wrapper is gone")
+        elif not self._keeper or self._keeper.poll() is not None:
+            if (starts := self._starts) == _KEEPER_STARTS:
+                raise GpuwhoError("its keeper ends as soon as it is started")
+            self._keeper, self._starts = start_keeper(self._runtime_dir, job), starts + 1
+
+    def _nudge_wrapper(self, job: Job) -> None:
+        if not job.any_kind:
+            raise GpuwhoError("gpuwho 0.2.0 started it, whose limits would go on running")
+        if job.ending:
+            raise GpuwhoError("its command has ended")
+        if job.state != "held":
+            raise GpuwhoError("it has lent its lane at a turn")
+        if leases.is_stopped(job.wrapper):
+            raise GpuwhoError("it is suspended")
+        _native.signal_if_same(*job.wrapper, NUDGE_SIGNAL)

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -119,6 +120,24 @@ def test_the_overview_describes_every_command_and_imports_none(server, monkeypat
     monkeypatch.setenv("COLUMNS", "80")
     assert server.output("--help") == build_parser().format_help()
     assert not imported_by(server, "--help") & {f"gpuwho.cli.commands.{module}" for module in COMMANDS.values()}
+
+
+def test_the_overview_has_every_command_under_exactly_one_heading(server):
+    server.variables["COLUMNS"] = "80"
+    groups = dict(re.findall(r"(?m)^  for (.+):\n((?:    .+\n)+)", server.output("--help")))
+    listed = {audience: re.findall(r"(?m)^    (\w+)  ", lines) for audience, lines in groups.items()}
+    modules = {path.stem for path in Path(gpuwho.cli.commands.__file__).parent.rglob("*.py")} - {"__init__", "snapshot"}
+    assert sorted(name for names in listed.values() for name in names) == sorted(modules)
+    assert "top" in listed["anyone at a shell"]
+    assert "submit" in listed["those who queue jobs"]
+    assert "drain" in listed["the administrator"]
+
+
+def test_all_help_fits_80_columns(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    top = build_parser()
+    parsers = [top, *top.commands.values(), *top.commands["job"].commands.values()]
+    assert [line for parser in parsers for line in parser.format_help().splitlines() if len(line) > 80] == []
 
 
 def test_the_man_page_is_installed_with_every_command_and_flag():

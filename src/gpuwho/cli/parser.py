@@ -6,7 +6,7 @@ from functools import partial
 
 from gpuwho import places
 from gpuwho.cli import terminal
-from gpuwho.cli.commands import COMMANDS, load, summary
+from gpuwho.cli.commands import AUDIENCES, COMMANDS, load, summary
 from gpuwho.cli.options import Flag, GlobalOptions
 from gpuwho.cli.values import TYPES
 from gpuwho.errors import InputError
@@ -45,6 +45,21 @@ class _Formatter(argparse.HelpFormatter):
     def __init__(self, prog: str) -> None:
         columns = places.variable("COLUMNS") or ""
         super().__init__(prog, width=(int(columns) if is_digits(columns) else (terminal.size() or (80,))[0]) - 2)
+
+    def _format_action(self, action: argparse.Action) -> str:
+        """Lists gpuwho's commands under headings, which argparse cannot do."""
+        if not isinstance(action, argparse._SubParsersAction) or self._prog != "gpuwho":
+            return super()._format_action(action)
+        choices = {COMMANDS[choice.dest]: choice for choice in action._choices_actions}
+        column = max(map(len, COMMANDS)) + 6
+        sections = []
+        for audience, modules in AUDIENCES.items():
+            section = f"  for {audience}:\n"
+            for choice in (choices[module] for module in modules.split()):
+                lines = self._split_lines(choice.help or "", max(self._width - column, 11))
+                section += f"    {choice.dest}".ljust(column) + f"\n{' ' * column}".join(lines) + "\n"
+            sections.append(section)
+        return "\n".join(sections)
 
 
 class Parser(argparse.ArgumentParser):

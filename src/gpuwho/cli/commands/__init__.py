@@ -10,14 +10,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-# Each command's module, in the order of `gpuwho --help`. The snapshot is the command without a name.
-_MODULES = """
-    top wait prompt history.collect history.report history.events history.job history.reassign history.prune
-    setup agent queue.run queue.submit queue.turn queue.status queue.logs queue.rerun queue.stats queue.cancel
-    queue.pause queue.resume queue.drain queue.undrain
-    web.board web.serve web.metrics alerts.idle alerts.alert history.push doctor demo
-"""
-COMMANDS = {module.rpartition(".")[2]: module for module in _MODULES.split()}
+# Each command's module, by who needs it, in the order of `gpuwho --help`. The snapshot is the command without a name.
+AUDIENCES = {
+    "anyone at a shell": "top wait alerts.idle history.job history.report history.events prompt demo",
+    "those who queue jobs": """
+        queue.run queue.submit queue.status queue.logs queue.cancel queue.rerun queue.turn queue.stats
+    """,
+    "the administrator": """
+        doctor setup history.collect agent queue.pause queue.resume queue.drain queue.undrain alerts.alert web.metrics
+        history.prune
+    """,
+    "whoever does the accounts": "web.board web.serve history.reassign history.push",
+}
+COMMANDS = {module.rpartition(".")[2]: module for modules in AUDIENCES.values() for module in modules.split()}
 
 
 def load(command: str) -> "ModuleType":

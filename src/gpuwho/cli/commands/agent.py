@@ -1,4 +1,4 @@
-"""Hold the driver, so that the snapshot and status answer in milliseconds.
+"""Keep the driver open, to answer the snapshot and status sooner.
 
 It answers only you. The package runs one for everyone, whenever it is needed.
 """

@@ -1,4 +1,7 @@
-"""Check the driver, the collector, the directories and the settings; changes nothing."""
+"""Check the driver, collector, directories and settings.
+
+It changes nothing, and says how to mend what it finds.
+"""
 
 from gpuwho.cli.options import GlobalOptions, json_flag
 from gpuwho.cli.render.columns import Cell, cells, lay_out

@@ -1,5 +1,6 @@
-"""Tell the administrator of a failing card, a dead collector or a full disk, and owners of their idle holds.
+"""Tell the administrator of faults, and owners of idle holds.
 
+The faults are a failing card, a dead collector and a full disk.
 Each finding is sent once, through Apprise, and tried again at the next run if that fails. Nothing is ever killed.
 """
 

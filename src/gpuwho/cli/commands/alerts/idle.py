@@ -1,4 +1,4 @@
-"""List the processes that hold a GPU and do no work, with what that has cost.
+"""List the processes that hold a GPU and do no work, and the cost.
 
 Only the resident collector can know, and a process whose utilization is unknown is never called idle.
 """

@@ -1,4 +1,4 @@
-"""Send new history to a MariaDB database.
+"""Send new history to a MariaDB or MySQL database.
 
 The password comes from GPUWHO_DB_PASSWORD, or the file that GPUWHO_DB_PASSWORD_FILE names.
 """

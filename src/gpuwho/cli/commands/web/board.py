@@ -1,4 +1,4 @@
-"""Write a page of who used what, and what it cost."""
+"""Write the board: a page of who used what, and what it cost."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-"""Serve that page live, with the snapshot and the bill as JSON, and /metrics."""
+"""Serve the board live, with the bill as JSON, and /metrics."""
 
 import contextlib
 import ipaddress

@@ -15,8 +15,8 @@ what a reboot may clear (/run/gpuwho). GPUWHO_PROC_ROOT is the host's /proc, for
 GPUWHO_TOKEN and GPUWHO_DB_PASSWORD, or the files that GPUWHO_TOKEN_FILE and GPUWHO_DB_PASSWORD_FILE name, hold the
 secrets of serve and of the database. NO_COLOR turns colour off. An empty variable counts as unset.""",
     "files": """\
-/etc/gpuwho/gpuwho.toml lists every setting. The manual is in docs/ of the source, and in /usr/share/doc/gpuwho where
-the Debian package is installed.""",
+/etc/gpuwho/gpuwho.toml lists every setting. The manual is in docs/ of the source, and in /usr/share/doc/gpuwho/docs
+where the Debian package is installed. Begin with its cheatsheet.md.""",
     "see also": "nvidia-smi(1), fnmatch(3)",
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from gpuwho.cli import parse
 from gpuwho.cli.parser import build_parser
 from gpuwho.settings import schema
 from tests.support import logs
@@ -34,7 +35,22 @@ def commands(page):
     return [line for line in lines if re.match(r"(printf .*\| )?gpuwho ", line) and not re.search(r" \[-", line)]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_the_cheat_sheet_is_one_page_of_commands_that_parse():
+    text = PAGES["cheatsheet.md"].read_text()
+    assert len(text.splitlines()) <= 66
+    lines = [line for block in blocks("cheatsheet.md", "sh") for line in block.splitlines()]
+    lines += re.findall(r"`(gpuwho [a-z][^`]*)`", text)
+    used = set()
+    for line in lines:
+        program, *words = shlex.split(line.removeprefix("sudo "), comments=True)
+        assert program == "gpuwho", line
+        options = parse(words)
+        used.add((parse(options.words) if options.command == "demo" else options).command)
+    assert used >= {"snapshot", "top", "run", "submit", "report", "doctor"}
+
+
+# The cheat sheet's lines are no sequence, and some need a terminal or other hosts.
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != "cheatsheet.md"])
 def test_the_commands(server, request, page):
     logs.append(server.state_dir, *logs.job(logs.T0, 1, pid=30_412))
     logs.append(server.state_dir, *(line | {"job": "4812"} for line in logs.job(logs.T0, 1, pid=4812, gpu=1)))

@@ -13,6 +13,7 @@ import pytest
 from gpuwho.demo import SIMULATED_DRIVER
 from tests.support.fake_proc import FakeProc
 from tests.support.fake_sys import FakeSys
+from tests.support.parking import Lot
 from tests.support.queueing import Queue, install_for_everyone
 from tests.support.screen import Screen
 from tests.support.server import Server
@@ -142,3 +143,9 @@ def ssh_lab(server):
     lab = SshLab(server)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def lot(server, queue):
+    """List it after `shared_queue`."""
+    return Lot(server, queue)

@@ -1,5 +1,8 @@
-"""sim_job.py MIB [managed] [guarded]: a job on the simulated libcuda, whose threads keep making the call that crashes
-it if they run while it is parked. It says its pid and its GPUs, and then prints the value of each line that it reads."""
+"""sim_job.py MIB [managed] [guarded] [lease]: a job on the simulated libcuda.
+
+Its threads keep making the call that crashes it if they run while it is parked. It says its pid and its GPUs, and then
+prints the value of each line that it reads.
+"""
 
 import ctypes
 import os

@@ -16,7 +16,7 @@
 
 #include "sim/scenario.h"
 
-/* A checkpoint takes real host memory up to this much, so that a test can play 40 GB. */
+/* A checkpoint takes real host memory up to this much, which is enough to show progress. */
 #define HOST_COPY_LIMIT (64u << 20)
 #define MOVE_STEPS 8
 
@@ -169,6 +169,12 @@ EXPORTED int cuInit(unsigned int flags)
 {
     (void)flags;
     return SUCCESS;
+}
+
+EXPORTED int cuDeviceGetCount(int *count)
+{
+    *count = 1;
+    return gpu == ALL_ONES ? NOT_INITIALIZED : SUCCESS;
 }
 
 /* On the first card of CUDA_VISIBLE_DEVICES. The arguments are ignored. */

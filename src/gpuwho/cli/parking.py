@@ -57,7 +57,7 @@ class Watch:
     def show(self, job: Job) -> None:
         if not (parking := job.parking):
             return
-        waiting = f"job {job.public_id} is waiting: {parking.why}" * (job.state == "parked" and bool(parking.why))
+        waiting = f"job {job.public_id} is waiting: {parking.why}" * bool(parking.why)
         for message in {waiting, parking.trouble} - self._said - {""}:
             self._said.add(message)
             self._progress.warn(message)

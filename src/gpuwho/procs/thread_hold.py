@@ -1,7 +1,7 @@
 """Keeping every thread of a process from running, except one.
 
 Two things hold each thread, so that either may fail. ptrace holds it whatever signals come, but ends with the tracer.
-A SIGSTOP that waits for the thread stops it before its next instruction if the tracer dies, but any SIGCONT clears that.
+A pending SIGSTOP stops the thread before its next instruction if the tracer dies, but any SIGCONT clears it.
 The SIGSTOPs are never taken while the tracer lives, so the process's shell does not see it stop.
 """
 
@@ -58,7 +58,7 @@ class ThreadHold:
         self._tracer: threading.Thread | None = None
 
     def begin(self, timeout_s: float) -> None:
-        """Returns once no thread runs. Raises OSError, such as TimeoutError for a thread that is stuck in the kernel."""
+        """Returns once no thread runs. Raises OSError, such as TimeoutError for one that is stuck in the kernel."""
         begun: Future[None] = Future()
         self._tracer = threading.Thread(target=self._trace, args=(begun, time.monotonic() + timeout_s), daemon=True)
         with full_rights():
@@ -141,7 +141,7 @@ class ThreadHold:
         if not int(status["SigPnd"], 16) & _bits(signal.SIGSTOP):
             self._renew_stops()
         if self._spared in self._traced and self._blocked_before is None:
-            # No handler of the program's may run on the spared thread. A signal that simply ends the process still does.
+            # None of the program's handlers may run on the spared thread. A signal with no handler can still end it.
             blocked = int(status["SigCgt"], 16) | int(status["SigBlk"], 16) | _bits(signal.SIGPIPE, *_STOPPING)
             self._blocked_before = _native.swap_blocked_signals(self._spared, blocked)
             self._running.add(self._spared)

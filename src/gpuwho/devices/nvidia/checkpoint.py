@@ -87,7 +87,8 @@ class Checkpointer:
         self._caller = caller = self._caller or subprocess.Popen(
             self._command, bufsize=0, stdin=pipe, stdout=pipe, stderr=nowhere, start_new_session=True
         )
-        assert caller.stdin and caller.stdout
+        assert caller.stdin
+        assert caller.stdout
         poller = select.poll()
         poller.register(caller.stdout, select.POLLIN)
         with contextlib.suppress(BrokenPipeError):

@@ -146,7 +146,9 @@ class Job:
     @property
     def needed_bytes(self) -> int:
         """On each of its cards."""
-        return max(self.vram, self.parking.gpu_bytes + MARGIN_BYTES) if self.parking and self.parking.is_out else self.vram
+        return (
+            max(self.vram, self.parking.gpu_bytes + MARGIN_BYTES) if self.parking and self.parking.is_out else self.vram
+        )
 
     def is_on(self, device: "Device") -> bool:
         """A job that was granted a card before it was partitioned could be on any of the slices."""
@@ -249,7 +251,9 @@ def parse_job(fields: dict[str, str], uid: int) -> Job | None:
         if "submitted" in fields:
             job.submitted, job.more = _number(fields["submitted"]), int(_number(get("more", "0")))
             job.task, job.name = get("task", "")[:LABEL_LIMIT], get("name", "")[:LABEL_LIMIT]
-        job.state = _LIVE_STATES[_LIVE_STATES.index("claimed" if get("unconfirmed") == "1" else get("state", "waiting"))]
+        job.state = _LIVE_STATES[
+            _LIVE_STATES.index("claimed" if get("unconfirmed") == "1" else get("state", "waiting"))
+        ]
         if command_pid := int(_number(get("job_pid", "0"))):
             job.command, job.ending = (command_pid, int(_number(get("job_ticks", "0")))), "ending" in fields
             job.stopping = int(_number(get("stopping", "0")))

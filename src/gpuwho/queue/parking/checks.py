@@ -80,7 +80,9 @@ def find_subject(job: Job, reader: QueueReader, state: QueueState) -> Subject:
         raise Refusal(several if pids else "none of its processes is on a GPU")
     gpu, process = own[0]
     if len(own) > 1 or not job.is_on(gpu.device):
-        raise Refusal("it is on several GPUs" if len(own) > 1 else f"it is on GPU {gpu.label}, which it was not granted")
+        raise Refusal(
+            "it is on several GPUs" if len(own) > 1 else f"it is on GPU {gpu.label}, which it was not granted"
+        )
     if not (process.mem and process.record.start_ticks and gpu.mem_total and gpu.mem_free is not None):
         raise Refusal("the driver does not say how much memory it holds")
     others_bytes = sum(each.mem or 0 for each in gpu.procs if each is not process)

@@ -45,5 +45,6 @@ def shortage(pid: int, gpu_bytes: int, arriving_bytes: int) -> str | None:
     host_room = int((host["MemAvailable"] - host["MemTotal"] * _HOST_RESERVE) * 1024)
     for place, room in [("the machine", host_room), *[(f"its cgroup {n}", room) for n, room in _cgroup_rooms(pid)]]:
         if (spare := room - arriving_bytes) < needed:
-            return f"that takes {format_size(needed)} of host memory, and {place} has {format_size(max(spare, 0))} to spare"
+            spare_text = format_size(max(spare, 0))
+            return f"that takes {format_size(needed)} of host memory, and {place} has {spare_text} to spare"
     return None

@@ -1,4 +1,4 @@
-"""A keeper parks a job, holds its threads, and brings it back. It is the job's wrapper, or else a process of its own."""
+"""A keeper parks a job, holds its threads, and brings it back. It is the job's wrapper, or a process of its own."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ class Keeper:
     def serve(self) -> None:
         """Does what has been requested, if anything."""
         job = leases.read_lease(self._runtime_dir, self._job_id)
-        self._request = request = job and read_request(self._runtime_dir, job)
+        self._request = request = read_request(self._runtime_dir, job) if job else None
         if job and request and not job.parking:
             if request.action == "park" or (request.action == "turn" and job.is_preemptible):
                 self._park(job, request.by)
@@ -50,7 +50,7 @@ class Keeper:
             self._park(job, None, waiter)
 
     def take_over(self) -> None:
-        """Raises Refusal, which is also recorded, if this process cannot hold the threads."""
+        """From a keeper that has died. If this process cannot hold the threads, the lease says so."""
         job = leases.read_lease(self._runtime_dir, self._job_id)
         if not (job and (parking := job.parking)) or parking.is_lost:
             return
@@ -66,13 +66,13 @@ class Keeper:
             parking.keeper, parking.trouble = (0, 0), f"its keeper has died, and {error}"
             job.refusal, job.refused_at = parking.trouble, time.time()
             record.store(self._runtime_dir, job)
-            raise Refusal(parking.trouble) from None
 
     def _park(self, job: Job, by: int | None, waiter: Job | None = None) -> None:
         try:
             parking = self._plan(job)
         except (GpuwhoError, OSError) as error:
-            return self._refuse(job, str(error), _LOOK_AGAIN_S)
+            self._refuse(job, str(error), _LOOK_AGAIN_S)
+            return
         parking.by, parking.for_job, parking.wants_back = by, waiter.id if waiter else "", by is None
         move = Move(self._reader, job, parking, self._say, self._mem_limit)
 
@@ -103,7 +103,9 @@ class Keeper:
         checks.check_process(job, subject.process[0])
         checks.check_memory(job, subject, state, self._mem_limit)
         monitor, parking = self._reader.snapshotter.backend.monitor(), Parking(subject.process)
-        mode = monitor.within(self._reader.snapshotter.patience_s(), lambda: monitor.accounting_mode(subject.gpu.device))
+        mode = monitor.within(
+            self._reader.snapshotter.patience_s(), lambda: monitor.accounting_mode(subject.gpu.device)
+        )
         parking.gpu_bytes, parking.resident_bytes = subject.gpu_bytes, resident_bytes(subject.process[0]) or 0
         parking.keeper, parking.is_persistent = identify(os.getpid()), bool(mode.persistent)
         return parking
@@ -137,7 +139,8 @@ class Keeper:
         job.parking, job.parked_s = None, job.parked_s + max(now - parking.began, 0)
         record.tell_wrapper(self._runtime_dir, job, BACK, f"{move.wait_s if move else 0:.3f}")
         if move and move.refusal:
-            return self._refuse(job, move.refusal, _ASK_DRIVER_AGAIN_S)
+            self._refuse(job, move.refusal, _ASK_DRIVER_AGAIN_S)
+            return
         if move and parking.is_out:
             job.parkable_at = now + (parking.out_s + move.back_s) * self._reader.settings.queue_min_run_factor
             job.refusal = ""
@@ -162,7 +165,8 @@ class Keeper:
         job.parkable_at = max(job.parkable_at, job.refused_at + retry_s)
         is_awaited = self._request and leases.is_running(self._request.asker) is not False
         if job.is_adopted and not is_awaited:
-            return self._leave(job)
+            self._leave(job)
+            return
         with contextlib.suppress(OSError):
             record.store(self._runtime_dir, job)
         # The same reason comes back with other figures.

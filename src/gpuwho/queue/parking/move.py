@@ -103,6 +103,7 @@ class Move:
             while self._parking.is_out and self.job.state == "held" and not (look := self._look()[0]).gpus:
                 self._explain(look.why)
                 self._pause(_RETRY_S)
+            self._explain("")
             self._see_through()
 
     def _hold_threads(self) -> None:
@@ -208,7 +209,8 @@ class Move:
             wakeup = Wakeup(self._runtime_dir, self.job.id)
         except OSError as error:
             self._explain(f"the queue cannot be used: {error.strerror}")
-            return self._pause(_RETRY_S)
+            self._pause(_RETRY_S)
+            return
         waiter = Waiter(self._reader, self.job, wakeup, self._explain)
         try:
             self._store()
@@ -221,6 +223,7 @@ class Move:
         self._pause(0)
         if holder:
             self.wait_s, self.job = holder.since - self.job.since, holder
+            self._explain("")
 
     def _look(self) -> tuple[Verdict, float]:
         """Whether it may go on the card that it holds, and the uptime until which that can be relied on."""
@@ -252,7 +255,8 @@ class Move:
         if why != self._parking.why:
             self._parking.why = why
             self._store()
-            self._say(f"job {self.job.public_id} is waiting to come back: {why}")
+            if why:
+                self._say(f"job {self.job.public_id} is waiting to come back: {why}")
 
     def _report(self, trouble: str | None) -> None:
         """The threads stay held, which is always safe."""

@@ -26,7 +26,9 @@ def _path(runtime_dir: str, job: Job) -> str:
 
 def write_request(runtime_dir: str, job: Job, request: Request) -> None:
     fields: dict[str, object] = {"action": request.action, "by": request.by, "asker": request.asker}
-    files.replace(_path(runtime_dir, job), kvlines.encode(fields), draft=f"{runtime_dir}/{QUEUE}/.{os.urandom(6).hex()}")
+    files.replace(
+        _path(runtime_dir, job), kvlines.encode(fields), draft=f"{runtime_dir}/{QUEUE}/.{os.urandom(6).hex()}"
+    )
 
 
 def read_request(runtime_dir: str, job: Job) -> Request | None:

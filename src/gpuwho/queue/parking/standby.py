@@ -5,10 +5,12 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 from gpuwho.live.runtime.job import Job
+from gpuwho.live.runtime.shared_folders import LEASES
 from gpuwho.procs.rights import act_as, full_rights
+from gpuwho.procs.tags import mark_detached
+from gpuwho.queue.parking.anchor import anchor
 
 # It runs the code that is running now, whatever the job's environment says.
 _START = "import sys; sys.path[:] = sys.argv[1].split(':'); from {0} import main; main(*sys.argv[2:])"
@@ -42,39 +44,15 @@ class Standby:
         self._process.wait()
 
 
-def _anchor(pid: int) -> None:
-    """Keeps the job's process group from being orphaned, for as long as this process lives.
-
-    When a wrapper that a shell started is killed, Linux sends SIGHUP and SIGCONT to what is stopped in its group, unless
-    a member still has a parent elsewhere in the session. So a child of this process joins that group.
-    """
-    os.setpgid(0, 0)
-    if os.getsid(pid) != os.getsid(0):
-        return
-    reading_end, writing_end = os.pipe()
-    if os.fork():
-        return
-    try:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        os.setpgid(0, os.getpgid(pid))
-        os.close(writing_end)
-        os.close(1)
-        os.read(reading_end, 1)
-    finally:
-        os._exit(0)
-
-
 def main(runtime_dir: str, job_id: str, uid: str, gid: str, anchored_pid: str) -> None:
-    from gpuwho.procs.tags import mark_detached
-
     # Such signals are meant for the job. A keeper ends when the parking does.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     mark_detached()
     act_as(int(uid), int(gid))
     if is_standby := anchored_pid != "0":
-        with contextlib.suppress(ProcessLookupError):
-            _anchor(int(anchored_pid))
+        os.setpgid(0, 0)
+        anchor(int(anchored_pid), f"{runtime_dir}/{LEASES}/{job_id}")
     os.dup2(0, 1)
     _keep(runtime_dir, job_id, is_standby)
 
@@ -82,9 +60,7 @@ def main(runtime_dir: str, job_id: str, uid: str, gid: str, anchored_pid: str) -
 def _keep(runtime_dir: str, job_id: str, is_standby: bool) -> None:
     """The imports are here so that they do not delay the anchor."""
     from gpuwho.live.ignore_rules import IgnoreRules, load_rules
-    from gpuwho.live.runtime.leases import read_lease
     from gpuwho.live.snapshot import Snapshotter
-    from gpuwho.queue.parking.checks import Refusal
     from gpuwho.queue.parking.keeper import Keeper
     from gpuwho.queue.parking.record import sole_right
     from gpuwho.queue.state import QueueReader
@@ -92,13 +68,8 @@ def _keep(runtime_dir: str, job_id: str, is_standby: bool) -> None:
 
     reader = QueueReader(Snapshotter(IgnoreRules([]), salvage_settings()[0]), load_rules, runtime_dir)
     keeper = Keeper(reader, job_id, lambda _: None)
-    try:
-        with sole_right(runtime_dir, job_id, None if is_standby else 2.0) as is_sole:
-            if is_sole:
-                keeper.take_over()
-            if is_sole and not is_standby:
-                keeper.serve()
-    except Refusal:
-        # The anchor is needed until someone who has the right has brought the job back.
-        while is_standby and (job := read_lease(runtime_dir, job_id)) and job.parking:
-            time.sleep(1)
+    with sole_right(runtime_dir, job_id, None if is_standby else 2.0) as is_sole:
+        if is_sole:
+            keeper.take_over()
+        if is_sole and not is_standby:
+            keeper.serve()

@@ -120,9 +120,10 @@ def turn(work_ms: float | None = None, longest_ms: float | None = None) -> bool:
     """Call between passes of a job that `gpuwho run` started. Returns whether the lane was lent.
 
     If a waiter that should go first fits beside the memory that this job keeps, it lends its lane and blocks until
-    it has it back; a preemptible job is parked if need be. Otherwise, and outside the queue, it returns at once. `work_ms` is the GPU work since the last
-    turn and `longest_ms` the longest single submission in it; both only feed `gpuwho stats --pace`. It raises only
-    for a wrong argument: if gpuwho is in trouble, the job keeps its lane.
+    it has it back. A preemptible job is parked if the waiter does not fit. Otherwise, and outside the queue, it returns
+    at once. `work_ms` is the GPU work since the last turn and `longest_ms` the longest single submission in it; both
+    only feed `gpuwho stats --pace`. It raises only for a wrong argument: if gpuwho is in trouble, the job keeps its
+    lane.
     """
     global _connection
     figures, began = f"{_figure('work_ms', work_ms)} {_figure('longest_ms', longest_ms)}", time.monotonic()

@@ -119,7 +119,7 @@ def lend_if_wanted(ticket_path: str, tell: Callable[[str], None]) -> tuple[bool,
         _readers[runtime_dir] = QueueReader(snapshotter, load_rules, runtime_dir)
     anyone_waiting, lender = consider_loan(_readers[runtime_dir], name.removesuffix(".ticket"))
     if not lender or lender.state == "parked":
-        return anyone_waiting, False, lender and partial(_await_parking, runtime_dir, lender)
+        return anyone_waiting, False, partial(_await_parking, runtime_dir, lender) if lender else None
     loan, holder = Loan(_readers[runtime_dir], lender), None
     try:
         tell(LENT)

@@ -25,7 +25,9 @@ def main(options: Options) -> None:
         if job.is_adopted:
             adoption.adopt(reader.runtime_dir, job)
         asker = Asker(reader.runtime_dir, job, "park", by)
-        parked = asker.until(lambda job: job.state == "parked" and not (job.parking and job.parking.wants_back), watch.show)
+        parked = asker.until(
+            lambda job: job.state == "parked" and not (job.parking and job.parking.wants_back), watch.show
+        )
     except GpuwhoError as error:
         raise GpuwhoError(f"{options.subject(job)} cannot be parked: {error}") from None
     finally:

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <thread>
+#include <unistd.h>
 
 __global__ void count_up(unsigned *first, unsigned *last)
 {
@@ -55,7 +56,7 @@ int main(int count, char **arguments)
     keep_calling([] { return cudaMemGetInfo(&free_bytes, &total_bytes); });
 
     char line[64];
-    for (puts("ready"); !fflush(stdout) && fgets(line, sizeof line, stdin);) {
+    for (printf("%d ready\n", getpid()); !fflush(stdout) && fgets(line, sizeof line, stdin);) {
         std::lock_guard<std::mutex> guard(launching);
         unsigned first, last;
         check(cudaMemcpy(&first, memory, 4, cudaMemcpyDeviceToHost));

@@ -13,7 +13,7 @@ import pytest
 from gpuwho.demo import SIMULATED_DRIVER
 from tests.support.fake_proc import FakeProc
 from tests.support.fake_sys import FakeSys
-from tests.support.parking import Lot
+from tests.support.parking import CARD, Lot
 from tests.support.queueing import Queue, install_for_everyone
 from tests.support.screen import Screen
 from tests.support.server import Server
@@ -85,15 +85,24 @@ def screen():
     screen.close()
 
 
-@pytest.fixture(scope="session")
-def cuda_program():
+def _compiled_for_gpu(name):
     if not (shutil.which("nvcc") and shutil.which("nvidia-smi")):
         pytest.skip("needs an NVIDIA GPU and nvcc")
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
-        source = Path(__file__).with_name("cuda_job.cu")
-        subprocess.run(["nvcc", "-O2", "-arch=native", source, "-o", f"{folder}/cuda_job"], check=True)
-        yield f"{folder}/cuda_job"
+        source = Path(__file__).with_name(f"{name}.cu")
+        subprocess.run(["nvcc", "-O2", "-arch=native", source, "-o", f"{folder}/{name}"], check=True)
+        yield f"{folder}/{name}"
+
+
+@pytest.fixture(scope="session")
+def cuda_program():
+    yield from _compiled_for_gpu("cuda_job")
+
+
+@pytest.fixture(scope="session")
+def cuda_poller():
+    yield from _compiled_for_gpu("cuda_poller")
 
 
 @pytest.fixture
@@ -148,4 +157,8 @@ def ssh_lab(server):
 @pytest.fixture
 def lot(server, queue):
     """List it after `shared_queue`."""
+    queue.configure("grace = 0.5")
+    server.play(CARD, traced=True)
+    server.trace.touch()
+    server.trace.chmod(0o666)
     return Lot(server, queue)

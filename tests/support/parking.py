@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.support.conditions import eventually
 from tests.support.queueing import QueuedJob, as_user
+from tests.support.server import GPUWHO
 
 SIM_JOB = Path(__file__).with_name("sim_job.py").read_text()
 # With 1,000 MiB for jobs: a small one, because the host memory that parking looks at is real.
@@ -18,14 +19,10 @@ CARD = "gpu total=1480M"
 class Lot:
     def __init__(self, server, queue):
         self.server, self.queue = server, queue
-        queue.configure("grace = 0.5")
-        server.play(CARD, traced=True)
-        server.trace.touch()
-        server.trace.chmod(0o666)
 
     def command(self, mib, *words):
         """With an interpreter that every uid can run, if the queue is shared."""
-        is_public = "gpuwho-test-" in self.server.command
+        is_public = self.server.command != GPUWHO
         python = Path(f"{self.server.command}-python").read_text().split()[0][2:] if is_public else sys.executable
         return [python, "-c", SIM_JOB, str(mib), *words]
 
@@ -38,7 +35,10 @@ class Lot:
     def outsider(self, mib=500, words=(), uid=None, gpu=0):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True} | (as_user(uid) if uid else {})
         env = self.server.env | {"CUDA_VISIBLE_DEVICES": str(gpu)}
-        return QueuedJob(self.server.spawn(*self.command(mib, *words), env=env, **pipes), None).await_start()
+        return self.started(self.server.spawn(*self.command(mib, *words), env=env, **pipes))
+
+    def started(self, process):
+        return QueuedJob(process, None).await_start()
 
     def _leases(self):
         return list(self.server.runtime_dir.glob("leases/[!.]*"))

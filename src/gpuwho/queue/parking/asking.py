@@ -10,7 +10,7 @@ from gpuwho import _native
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job
-from gpuwho.queue.parking import NUDGE_SIGNAL
+from gpuwho.queue.parking import NUDGE_SIGNAL, adoption
 from gpuwho.queue.parking.requests import Action, Request, read_request, remove_request, write_request
 from gpuwho.queue.parking.standby import start_keeper
 from gpuwho.queue.wakeup import WAKE, unanswered_for
@@ -75,3 +75,24 @@ class Asker:
         if leases.is_stopped(job.wrapper):
             raise GpuwhoError("it is suspended")
         _native.signal_if_same(*job.wrapper, NUDGE_SIGNAL)
+
+
+def _stays_parked(job: Job) -> bool:
+    return job.state == "parked" and job.parking is not None and not job.parking.wants_back
+
+
+def park(runtime_dir: str, job: Job, by: int, show: Callable[[Job], None]) -> Job | None:
+    """The job once it is parked. None: it has ended."""
+    asker = Asker(runtime_dir, job, "park", by)
+    if not job.is_adopted:
+        return asker.until(_stays_parked, show)
+    outsider, parked = job.entering("held", time.time()), None
+    outsider.parking = None
+    try:
+        # It leaves the queue whenever it runs again: it was on its way back, or its keeper died before the lock.
+        while not parked and leases.is_running(job.command):
+            adoption.adopt(runtime_dir, outsider)
+            parked = asker.until(_stays_parked, show)
+        return parked
+    finally:
+        adoption.disown(runtime_dir, job)

@@ -8,7 +8,7 @@ from gpuwho.cli.terminal import write
 from gpuwho.errors import GpuwhoError
 from gpuwho.queue import admission
 from gpuwho.queue.parking import adoption
-from gpuwho.queue.parking.asking import Asker
+from gpuwho.queue.parking.asking import park
 from gpuwho.queue.state import QueueReader
 from gpuwho.text import inert
 from gpuwho.units import format_size
@@ -22,18 +22,11 @@ def main(options: Options) -> None:
     admission.prepare_folders(options.given_state_dir)
     by, watch = act_for(job, options, "park it"), Watch()
     try:
-        if job.is_adopted:
-            adoption.adopt(reader.runtime_dir, job)
-        asker = Asker(reader.runtime_dir, job, "park", by)
-        parked = asker.until(
-            lambda job: job.state == "parked" and not (job.parking and job.parking.wants_back), watch.show
-        )
+        parked = park(reader.runtime_dir, job, by, watch.show)
     except GpuwhoError as error:
         raise GpuwhoError(f"{options.subject(job)} cannot be parked: {error}") from None
     finally:
         watch.close()
-        if job.is_adopted:
-            adoption.disown(reader.runtime_dir, job)
     if not (parked and parked.parking):
         raise GpuwhoError(f"{options.subject(job)} has ended")
     size, name = format_size(parked.parking.gpu_bytes), inert(job.public_id)

@@ -339,7 +339,7 @@ cdef class AmdReader:
 
     def read_sensors(self, uint64_t address, str kind not None, double timeout_s):
         """One card's readings by name. None if it is no longer there. Raises DriverFailure or TimeoutError."""
-        parts = {"gauges": AMD_GAUGES, "errors": AMD_ERRORS, "counters": AMD_ERRORS | AMD_ENERGY}[kind]
+        parts = {"gauges": AMD_GAUGES, "errors": AMD_ERRORS, "energy": AMD_ENERGY}[kind]
         self.ask(address, parts, monotonic_s() + timeout_s)
         cdef amd_sensors *read
         cdef size_t i
@@ -350,10 +350,11 @@ cdef class AmdReader:
             if kind == "gauges":
                 loads = {"sm_util": amd_reading(read.util_percent), "mem_util": amd_reading(read.mem_util_percent)}
                 return amd_gauges(read) | loads
-            errors = {
+            if kind == "energy":
+                return {"energy": amd_reading(read.millijoules)}
+            return {
                 "ecc_corrected": amd_reading(read.corrected),
                 "ecc_uncorrected": amd_reading(read.uncorrected),
                 "pcie_replays": amd_reading(read.replays),
             }
-            return errors if kind == "errors" else errors | {"energy": amd_reading(read.millijoules)}
         return None

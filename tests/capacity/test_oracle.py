@@ -76,7 +76,7 @@ class Site(Machine):
             if at is device
         ]
         holds = [hold for (at, _), hold in self.holds.items() if at is device]
-        return Listing(device, None, sightings, energy_mj=self.energy_mj[device], holds=holds)
+        return Listing(device, None, sightings, energy=self.energy_mj[device], holds=holds)
 
     def live(self, ticks):
         for _ in range(ticks):

@@ -6,6 +6,7 @@ import os
 import pytest
 
 import gpuwho
+from gpuwho.history.collect.health import FaultRecorder
 from gpuwho.live.ignore_rules import IgnoreRules
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.settings import Settings
@@ -271,6 +272,28 @@ def test_a_reset_between_two_ticks_shows_in_the_energy(server):
         server.play(f"gpu uncorrected=1 energy_mj={energy_mj}")
         server.output("collect")
         assert verdicts(server)[0][0] == state
+
+
+@pytest.mark.parametrize("energy_mj", [5000, "na"])
+def test_one_reading_of_the_energy_serves_the_bill_the_gauges_and_the_health(server, energy_mj):
+    card = f"gpu energy_mj={energy_mj}"
+    record_xid(server, card)
+    server.output("undrain", 0)
+    collector = listening_collector(server, card)
+    server.await_looks(5)
+    stop(collector)
+    assert 5 < server.calls("energy") <= server.calls("count")
+    # The other counters are read only where a row of gauges begins.
+    assert 0 < server.calls("fields") < server.calls("energy")
+
+
+def test_a_clearance_made_in_mid_tick_is_not_taken_for_a_reset(server, in_process):
+    server.play("gpu uncorrected=1 energy_mj=9000")
+    snapshotter = Snapshotter(IgnoreRules([]), Settings())
+    gpus = snapshotter.snapshot().gpus
+    server.output("undrain", 0)
+    FaultRecorder().tick(snapshotter, gpus, {gpus[0].device.key: 8000}, [], 5)
+    assert verdicts(server) == [("free", None)]
 
 
 def test_an_acknowledged_xid_does_not_come_back_after_a_reset(server):

@@ -53,7 +53,7 @@ class Campus(Lab):
                 card(
                     *(job for at, job in self._jobs if at == gpu),
                     index=gpu,
-                    energy_mj=None if self.luck.random() < 0.05 else self._energy_mj[gpu],
+                    energy=None if self.luck.random() < 0.05 else self._energy_mj[gpu],
                     holds=[hold for hold in self._holds if hold.gpu == gpu],
                     records=[record for at, record in records if at == gpu],
                 )

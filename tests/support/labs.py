@@ -49,7 +49,7 @@ class Lab(Machine):
 
     def _card(self, index, here):
         holds, uses = ([each for each in here if isinstance(each, kind)] for kind in (Hold, Sighting))
-        return card(*uses, index=index, holds=holds, energy_mj=self.watts and self.energy_mj)
+        return card(*uses, index=index, holds=holds, energy=self.watts and self.energy_mj)
 
     def _note(self, uses, after_s):
         self.energy_mj += (self.watts or 0) * after_s * 1000

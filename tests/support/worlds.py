@@ -71,7 +71,7 @@ class World:
             slurm = {"access": "slurm", "job": str(luck.randrange(6)), "account": account}
             self.holders[uuid] = luck.choice([[], [(user, {})], [(user, slurm)], [(user, {}), ("alice", slurm)]])
         holds = [hold(user, index, uuid, **more) for user, more in self.holders.get(uuid, ())]
-        return {"energy_mj": None if luck.random() < 0.03 else int(self.energies_mj[uuid]), "holds": holds}
+        return {"energy": None if luck.random() < 0.03 else int(self.energies_mj[uuid]), "holds": holds}
 
     def tick(self, after_s, away=False):
         lab, cards = self.lab, []

@@ -172,11 +172,9 @@ class Snapshotter:
         """The energy counters that can be read, in mJ, by id. They fall only at a reset."""
         if not chosen:
             return {}
-        from gpuwho.devices.readings import COUNTERS
-
-        monitor, place = self.backend.monitor(), COUNTERS.index("energy")
+        monitor = self.backend.monitor()
         try:
-            readings = monitor.within(timeout_s, lambda: {d.key: monitor.read_counters(d)[place] for d in chosen})
+            readings = monitor.within(timeout_s, lambda: {d.key: monitor.read_energy(d) for d in chosen})
         except GpuwhoError:
             return {}
         return {card_id: int(reading) for card_id, reading in readings.items() if not isinstance(reading, str)}

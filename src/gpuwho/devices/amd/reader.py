@@ -43,7 +43,7 @@ class Reader:
         return self._in_turn(timeout_s, ask)
 
     def read_sensors(
-        self, device: Device, kind: "Literal['gauges', 'errors', 'counters']", timeout_s: float
+        self, device: Device, kind: "Literal['gauges', 'errors', 'energy']", timeout_s: float
     ) -> "dict[str, Reading] | None":
         """None if the card has gone."""
         if (address := self.layout.address_of(device.id)) is None:

@@ -43,7 +43,7 @@ def within(timeout_s: float, function: Callable[[], Result]) -> Result:
         _patience.ends = before
 
 
-def _read(device: Device, kind: Literal["gauges", "errors", "counters"], names: tuple[str, ...]) -> list[Reading]:
+def _read(device: Device, kind: Literal["gauges", "errors", "energy"], names: tuple[str, ...]) -> list[Reading]:
     timeout_s = _USUAL_PATIENCE_S if _patience.ends is None else _patience.ends - time.monotonic()
     readings = reader().read_sensors(device, kind, timeout_s)
     return [readings.get(name, UNSUPPORTED) if readings else FAILED for name in names]
@@ -57,11 +57,13 @@ def read_errors(device: Device) -> list[Reading]:
     return _read(device, "errors", ERRORS)
 
 
-def read_counters(device: Device) -> list[Reading]:
-    readings, energy = _read(device, "counters", COUNTERS), COUNTERS.index("energy")
-    if readings[energy] in (UNSUPPORTED, ASLEEP):
-        readings[energy] = FROM_POWER
-    return readings
+def read_energy(device: Device) -> Reading:
+    (reading,) = _read(device, "energy", ("energy",))
+    return FROM_POWER if reading in (UNSUPPORTED, ASLEEP) else reading
+
+
+def read_counters(device: Device, energy: Reading | None = None) -> list[Reading]:
+    return [read_energy(device) if energy is None else energy, *_read(device, "errors", COUNTERS[1:])]
 
 
 def read_bus_address(device: Device) -> Reading:

@@ -27,8 +27,12 @@ def read_errors(device: Device) -> list[Reading]:
     return _of(device).read_errors(device)
 
 
-def read_counters(device: Device) -> list[Reading]:
-    return _of(device).read_counters(device)
+def read_energy(device: Device) -> Reading:
+    return _of(device).read_energy(device)
+
+
+def read_counters(device: Device, energy: Reading | None = None) -> list[Reading]:
+    return _of(device).read_counters(device, energy)
 
 
 def read_bus_address(device: Device) -> Reading:

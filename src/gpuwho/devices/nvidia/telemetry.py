@@ -68,8 +68,12 @@ def read_errors(device: Device) -> list[Reading]:
     return [*ecc, _read(device, pynvml.nvmlDeviceGetPcieReplayCounter)]
 
 
-def read_counters(device: Device) -> list[Reading]:
-    return [_read(device, pynvml.nvmlDeviceGetTotalEnergyConsumption), *read_errors(device), *_slowdowns(device)]
+def read_energy(device: Device) -> Reading:
+    return _read(device, pynvml.nvmlDeviceGetTotalEnergyConsumption)
+
+
+def read_counters(device: Device, energy: Reading | None = None) -> list[Reading]:
+    return [read_energy(device) if energy is None else energy, *read_errors(device), *_slowdowns(device)]
 
 
 def read_bus_address(device: Device) -> Reading:

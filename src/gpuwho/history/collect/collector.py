@@ -209,7 +209,10 @@ class Collector:
         """Says what the snapshot shows. What is recorded now is in the next one."""
         for message in health.changes(checkpoint.failing, gpus):
             self._warn(message)
-        self._attempt("record XIDs", lambda: self._fault_recorder.tick(self._snapshotter, gpus, faults, timeout_s))
+        energies = {each.device.key: each.energy_mj for each in self._listings or () if each.energy_mj is not None}
+        self._attempt(
+            "record XIDs", lambda: self._fault_recorder.tick(self._snapshotter, gpus, energies, faults, timeout_s)
+        )
 
     def _describe_server(self, checkpoint: Checkpoint) -> None:
         name, listings = self._snapshotter.settings.server_name, self._listings or ()

@@ -51,6 +51,7 @@ class GaugeSampler:
             trouble = seen.trouble or next((trouble for device, trouble in views if device.is_same(lost)), None)
             incidents.append((seen.now, lost.key, trouble or "the driver no longer lists it"))
         self._readable = devices
+        energies = {listing.device.key: listing.energy for listing in seen.listings}
         marked_at = seen.now if parting else self._marked_at()
 
         def sample(device: Device) -> Sample:
@@ -58,7 +59,7 @@ class GaugeSampler:
             # Error counts are read at every tick, because an error is often followed by the card's loss or reset.
             before, self._errors[key] = self._errors.get(key), monitor.read_errors(device)
             is_due = before != self._errors[key] or self.recorder.begins_row(clock, key, set(sizes[key]), marked_at)
-            counters = monitor.read_counters(device) if is_due else None
+            counters = monitor.read_counters(device, energies[key]) if is_due else None
             gauges = monitor.read_gauges(device) + listener.take_pcie_traffic(device)
             return Sample(device.index, gauges, listener.state(device), sizes[key], counters)
 

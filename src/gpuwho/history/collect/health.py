@@ -2,6 +2,7 @@
 
 import os
 import time
+from math import inf
 
 from gpuwho import places
 from gpuwho.devices import Device
@@ -20,7 +21,10 @@ class FaultRecorder:
         # Kept until a write succeeds: a fault is heard only once.
         self._unwritten: dict[str, FatalFault] = {}
 
-    def tick(self, snapshotter: Snapshotter, gpus: list[Gpu], heard: list[Fault], timeout_s: float) -> None:
+    def tick(
+        self, snapshotter: Snapshotter, gpus: list[Gpu], energies: dict[str, int], heard: list[Fault], timeout_s: float
+    ) -> None:
+        """`energies` has the counters that this tick has read, in mJ, by id."""
         self._devices |= {gpu.device.key: gpu.device for gpu in gpus}
         for _, card_id, code in heard:
             if snapshotter.backend.explain_fault(code)[0]:
@@ -29,27 +33,30 @@ class FaultRecorder:
         # An ordinary user's collector leaves the shared record to root's.
         is_writable = os.access(self._runtime_dir, os.W_OK)
         if self._unwritten or (is_writable and os.path.lexists(f"{self._runtime_dir}/{FAULTS}")):
-            self._update_record(snapshotter, gpus, timeout_s)
+            self._update_record(energies)
         if is_writable:
-            self._drop_outdated_clearances(snapshotter, gpus, timeout_s)
+            self._drop_outdated_clearances(snapshotter, gpus, energies, timeout_s)
 
-    def _update_record(self, snapshotter: Snapshotter, gpus: list[Gpu], timeout_s: float) -> None:
+    def _update_record(self, energies: dict[str, int]) -> None:
         recorded = faults.read_faults(self._runtime_dir) | self._unwritten
-        readable = [gpu.device for gpu in gpus if gpu.listed and gpu.device.key in recorded]
-        for card_id, energy_mj in snapshotter.energies(readable, timeout_s).items():
+        for card_id in recorded.keys() & energies:
             # Energy is 64 bits wide and never wraps, so the card was reset.
-            if energy_mj < (recorded[card_id].energy_mj or 0):
+            if energies[card_id] < (recorded[card_id].energy_mj or 0):
                 del recorded[card_id]
             else:
-                recorded[card_id].energy_mj, recorded[card_id].device = energy_mj, self._devices[card_id]
+                recorded[card_id].energy_mj, recorded[card_id].device = energies[card_id], self._devices[card_id]
         faults.write_faults(self._runtime_dir, recorded.values())
         self._unwritten = {}
 
-    def _drop_outdated_clearances(self, snapshotter: Snapshotter, gpus: list[Gpu], timeout_s: float) -> None:
+    def _drop_outdated_clearances(
+        self, snapshotter: Snapshotter, gpus: list[Gpu], energies: dict[str, int], timeout_s: float
+    ) -> None:
         """After a reset the count starts again, and could come to equal the one that was acknowledged."""
         by_card = faults.read_clearances(self._runtime_dir, snapshotter.settings.queue_admin_group)
         cleared = [gpu for gpu in gpus if gpu.listed and gpu.device.key in by_card]
-        energies = snapshotter.energies([gpu.device for gpu in cleared], timeout_s)
+        # A clearance may be newer than the tick's reading, so only a second reading proves that the counter fell.
+        fallen = [g.device for g in cleared if energies.get(g.device.key, inf) < by_card[g.device.key][-1].energy_mj]
+        energies = snapshotter.energies(fallen, timeout_s)
         for gpu in cleared:
             card_id, count, latest = gpu.device.key, gpu.ecc_uncorrected, by_card[gpu.device.key][-1]
             is_count_lower = count is not None and count < latest.ecc_count

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from gpuwho.devices import Device
+from gpuwho.devices.readings import Reading
 from gpuwho.history.store.records import Hold, Who
 
 
@@ -40,12 +41,16 @@ class Listing:
     """Of finished processes; None where accounting is off."""
     has_unnamed_work: bool = False
     """The card is working, and the driver does not say for whom."""
-    energy_mj: int | None = None
-    """The card's counter."""
+    energy: Reading | None = None
+    """The card's counter: the one reading that serves the whole tick. None if the driver did not answer."""
     power_w: float | None = None
     """Of a card without a counter: a sample, which stands for the time since the last tick."""
     holds: list[Hold] = field(default_factory=list)
     """Its leases and allocations, of no length."""
+
+    @property
+    def energy_mj(self) -> int | None:
+        return None if self.energy is None or isinstance(self.energy, str) else int(self.energy)
 
 
 @dataclass(slots=True)

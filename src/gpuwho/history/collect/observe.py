@@ -8,7 +8,7 @@ from functools import partial
 from gpuwho._native import read_start_ticks
 from gpuwho.devices import Device
 from gpuwho.devices.interface import Monitor
-from gpuwho.devices.readings import COUNTERS, FROM_POWER, GAUGES, Finished, Reading
+from gpuwho.devices.readings import FROM_POWER, GAUGES, Finished, Reading
 from gpuwho.errors import DriverError
 from gpuwho.history.collect.observation import AccountingRecord, Listing, Observation, Sighting
 from gpuwho.history.store.checkpoint import ONE_SHOT_ALLOWANCE_S, OpenStay
@@ -53,17 +53,17 @@ def _holds(gpu: Gpu) -> list[Hold]:
     return list(found.values())
 
 
-def _powers(monitor: Monitor, devices: list[Device], timeout_s: float) -> dict[str, float]:
-    """In watts, by id, of the cards whose energy is to be summed from their power."""
-
-    def read() -> dict[str, Reading]:
-        summed = [each for each in devices if monitor.read_counters(each)[COUNTERS.index("energy")] == FROM_POWER]
-        return {device.key: monitor.read_gauges(device)[GAUGES.index("power_w")] for device in summed}
+def _add_energies(listings: list[Listing], monitor: Monitor, is_sampling: bool, timeout_s: float) -> None:
+    def read(device: Device) -> tuple[Reading, Reading | None]:
+        is_summed = (energy := monitor.read_energy(device)) == FROM_POWER and is_sampling
+        return energy, monitor.read_gauges(device)[GAUGES.index("power_w")] if is_summed else None
 
     try:
-        return {key: watts for key, watts in monitor.within(timeout_s, read).items() if not isinstance(watts, str)}
+        readings = monitor.within(timeout_s, lambda: [read(listing.device) for listing in listings])
     except DriverError:
-        return {}
+        return
+    for listing, (energy, watts) in zip(listings, readings, strict=True):
+        listing.energy, listing.power_w = energy, None if isinstance(watts, str) else watts
 
 
 class Observer:
@@ -117,11 +117,8 @@ class Observer:
             details = monitor.within(timeout_s, lambda: [read(gpu) for _, gpu in readable])
         except DriverError:
             return  # the snapshot stands without them
-        energies_mj = snapshotter.energies([gpu.device for _, gpu in readable], timeout_s)
-        uncounted = [gpu.device for _, gpu in readable if self._interval_s and gpu.device.key not in energies_mj]
-        powers_w = _powers(monitor, uncounted, timeout_s) if uncounted else {}
+        _add_energies([listing for listing, _ in readable], monitor, bool(self._interval_s), timeout_s)
         for (listing, gpu), (activity, finished) in zip(readable, details, strict=True):
-            listing.energy_mj, listing.power_w = energies_mj.get(gpu.device.key), powers_w.get(gpu.device.key)
             listing.has_unnamed_work = bool(gpu.util) and not any(activity.values())
             for sighting in listing.sightings:
                 sighting.util = activity.get(sighting.pid)

@@ -17,7 +17,7 @@ from gpuwho.history.query import periods
 from gpuwho.settings import load_settings
 from gpuwho.web.board import data
 from tests.support.campus import Campus
-from tests.support.labs import Lab, use
+from tests.support.labs import Lab, hold, use
 from tests.support.programs import PASSWORD, running_database
 from tests.support.worlds import DAY, OCTOBER
 
@@ -159,6 +159,16 @@ def test_without_groups_the_sql_gives_the_bills_rows(server, mariadb, database_u
     expected = {(row["user"], row["access"]): row["charge"] for row in rows if row["charge"] is not None}
     answer = mariadb.ask(page([lab.path], lab.now)["sql"])
     assert {(row[0], row[2]): row[4] for row in answer if row[4] is not None} == expected
+
+
+def test_an_empty_hold_does_not_make_a_groups_unknown_energy_zero(server, mariadb, database_url, in_zone):
+    groups = 'groups = [{ name = "mixed", users = ["alice", "bo"] }, { name = "holding", users = ["cy"] }]'
+    server.settings.write_text(f"[billing]\ncard_hour_rate = 1\nkwh_rate = 0.3\n{groups}")
+    lab = Lab(server.state_dir, now=in_zone("UTC")).run(3600, [use(1, "alice"), hold("bo")], [hold("cy", 1)])
+    send(database_url, lab)
+    billed = {row["group"]: row["energy_charge"] for row in bill([lab.path], lab.now)._replace(by="group").shown_rows()}
+    answer = {row[0]: row[-1] for row in mariadb.ask(page([lab.path], lab.now)["sql"])}
+    assert answer == billed == {"mixed": None, "holding": 0}
 
 
 def test_the_sql_knows_unix_groups(server, mariadb, database_url, in_zone):

@@ -128,6 +128,7 @@ def _rounded(prices: Prices, models: set[str], month: range) -> str:
     """The bill's rows, with each part rounded half up to a cent."""
     keys = "username, server_id, hostname, access" + ", group_number" * bool(prices.groups.names)
     columns = [keys, "IF(SUM(metered_ms), SUM(byte_minutes), NULL) / POW(2, 30) / 60 AS gib_hours"]
+    columns += ["SUM(active_ms) > 0 AS is_used"] * bool(prices.charges_energy and prices.groups.names)
     for key, rates in prices.in_force().items():
         name, quantity, unit, is_known = _CHARGES[key]
         total = f"SUM(CAST({quantity} AS DECIMAL(30)) * {_price(rates, prices.groups, models, month)})"
@@ -146,7 +147,12 @@ def _answer(prices: Prices) -> str:
             "SELECT username, hostname, access,\n  " + ",\n  ".join(columns) + "\nFROM billed\nORDER BY gib_hours DESC;"
         )
     columns = [f"ELT(group_number, {_listed(prices.groups.names)}) AS `group`"]
-    columns += [f"SUM({figure}) AS {name}" for name, figure in figures.items()]
+    sums = {name: f"SUM({figure})" for name, figure in figures.items()}
+    if prices.charges_energy:
+        # As in the bill, an empty hold's 0 says nothing of the processes beside it.
+        is_known = "MAX(is_used AND energy_charge IS NOT NULL) OR NOT MAX(is_used)"
+        sums["energy_charge"] = f"IF({is_known},\n    SUM(energy_charge), NULL)"
+    columns += [f"{total} AS {name}" for name, total in sums.items()]
     return "SELECT " + ",\n  ".join(columns) + "\nFROM billed\nGROUP BY group_number\nORDER BY charge DESC;"
 
 

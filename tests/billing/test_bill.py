@@ -112,6 +112,23 @@ def test_a_source_without_history_and_a_card_without_a_model_are_stated(server):
         "atlas has no history before 2026-09-21 12:00",
         "unmounted has no history",
         "10 GiB-hours were on cards of unknown model, at the general rate",
+        "billing.rates: item 1 is not used: its model 'H100' matches no card of this bill",
+    ]
+
+
+def test_a_rate_whose_model_matches_no_card_is_named(server):
+    Lab(server.state_dir).run(HOUR, [use(1)])
+    server.settings.write_text("""billing.rates = [
+      { model = "h100", rate = 1 },
+      { model = "A10", rate = 2, card_hour_rate = 2 },
+      { model = "A100", rate = 3 },  # there, but unused
+      { model = "B200", rate = 4, from = 2027-01-01 },
+      { model = "H 100", kwh_rate = 5 },
+    ]""")
+    notes = bill(server, "--since", f"@{NOON}", "--until", f"@{NOON + HOUR}")["notes"]
+    assert [note for note in notes if "billing.rates" in note] == [
+        "billing.rates: item 2 is not used: its model 'A10' matches no card of this bill",
+        "billing.rates: item 5 is not used: its model 'H 100' matches no card of this bill",
     ]
 
 

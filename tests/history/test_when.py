@@ -1,8 +1,10 @@
 import time
+from itertools import pairwise
 
 import pytest
 
 from gpuwho import InputError
+from gpuwho.history.query.periods import local_edges
 from gpuwho.history.times import parse_when
 
 NOW = 1_790_000_000
@@ -57,3 +59,10 @@ def test_what_is_no_time_is_named(text):
     with pytest.raises(InputError, match="time") as caught:
         parse_when(text, NOW)
     assert repr(text) in str(caught.value)
+
+
+@pytest.mark.parametrize(("step_h", "lengths_h"), [(1, [1] * 25), (6, [6, 6, 6, 7]), (24, [25])])
+def test_only_hourly_periods_gain_one_when_the_clocks_go_back(step_h, lengths_h):
+    since, until = (parse_when(day, NOW) for day in ("2026-10-25", "2026-10-26"))
+    edges = [since, *local_edges(since, until, step_h * 3600), until]
+    assert [(end - begin) / 3600 for begin, end in pairwise(edges)] == lengths_h

@@ -84,9 +84,12 @@ class Accounts:
     def bill(self, since: int, until: int) -> Bill:
         priced: dict[Key, Priced] = defaultdict(lambda: defaultdict(Amount))
         unmodelled = Amount()
+        # A card that is there but unused counts, as does one that was used and has since been removed.
+        models = {each.model or "" for server in self._servers for each in server.sources[0].server.present_devices()}
         for begins, key, price, amount, model, share in self.entries:
             if since <= begins < until:
                 priced[key][price, share].add(amount)
+                models.add(model or "")
                 if not model:
                     unmodelled.add(amount)
         rows = sorted((make_row(key, amounts, self.prices) for key, amounts in priced.items()), key=order)
@@ -98,6 +101,8 @@ class Accounts:
         ):
             if size and any(rate.model for rate in self.prices.rates[part]):
                 caveats.append(f"{brief_hours(size)} {unit} were on cards of unknown model, at the general rate")
+        for item, model in self.prices.unmatched(models, until).items():
+            caveats.append(f"billing.rates: item {item} is not used: its model {model!r} matches no card of this bill")
         if any(row["user"] == "unknown" and (row["gib_hours"] or row["charge"]) for row in rows):
             caveats.append("`unknown` is use whose owner was not found, or is missing from the event log")
         owners = {row["user"] for row in rows}

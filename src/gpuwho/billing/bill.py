@@ -68,6 +68,10 @@ class Bill(NamedTuple):
         return first | {"users": len({row["user"] for row in self.rows})} | rest
 
     def notes(self) -> list[str]:
+        return self.figure_notes() + [_describe(server, record) for server, record in self.reassignments]
+
+    def figure_notes(self) -> list[str]:
+        """What is missing from the figures or uncertain in them: the notes without the reassignments."""
         found = [f"{server}: {describe_gaps(gaps)}" for server, gaps in self.gaps.items()] + self.caveats
         prices = self.prices
         unpriced = "their memory is" if prices.charges_cards or prices.charges_energy else "are"
@@ -82,7 +86,7 @@ class Bill(NamedTuple):
             named = [f"{user} {brief_hours(figure)}" for user, figure in hours.most_common(_NAMED_LIMIT)]
             more = f" and {len(hours) - len(named)} more" * (len(hours) > len(named))
             found += [f"{brief_hours(sum(hours.values()))} h {words} ({', '.join(named)}{more})"] * bool(hours)
-        return found + [_describe(server, record) for server, record in self.reassignments]
+        return found
 
     def to_csv(self) -> str:
         columns = self.columns()

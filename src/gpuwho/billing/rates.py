@@ -24,6 +24,8 @@ class Rate(NamedTuple):
     since: int = 0
     group: str = ""
     profile: str = ""
+    item: int = 0
+    """Its place in `billing.rates`, from 1."""
 
     def precedence(self) -> tuple[bool, bool, int, int]:
         """A group's rate prevails, then a profile's, then the most specific model's, and then the latest date."""
@@ -56,7 +58,7 @@ class Prices:
             if group:
                 self.groups.check_known(group, f"billing.rates: item {number}")
             for key in entry.keys() & UNITS:
-                self.rates[key].append(Rate(Decimal(entry[key]), model, since, group, profile))
+                self.rates[key].append(Rate(Decimal(entry[key]), model, since, group, profile, number))
         if flat_rate:
             self.rates["rate"] = [Rate(Decimal(flat_rate))]
         self.charges_cards, self.charges_energy = (
@@ -78,6 +80,11 @@ class Prices:
         """The rates of those parts that are charged."""
         is_charged = True, self.charges_cards, self.charges_energy
         return {key: rates for (key, rates), shown in zip(self.rates.items(), is_charged, strict=True) if shown}
+
+    def unmatched(self, models: set[str], until: float) -> dict[int, str]:
+        """The `model`, by item, of each entry that begins before `until` and covers none of these."""
+        rates = [rate for each in self.in_force().values() for rate in each if rate.model and rate.since < until]
+        return dict(sorted((rate.item, rate.model) for rate in rates if not any(map(rate.covers, models))))
 
     def money(self, amount: Decimal) -> str:
         return f"{amount:f} {self.currency}".rstrip()

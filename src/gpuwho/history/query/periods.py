@@ -45,9 +45,11 @@ def window(
     return begin, end
 
 
-def local_edges(since: float, until: float, step_s: int | None = None) -> list[float]:
+def local_edges(since: float, until: float, step_s: int = 86400) -> list[int]:
     """The local midnights strictly inside the window, and every `step_s` seconds after each."""
     first, last = date.fromtimestamp(since), date.fromtimestamp(until)
     midnights = [int(midnight(first + timedelta(count))) for count in range((last - first).days + 2)]
-    moments = (moment for begin, end in pairwise(midnights) for moment in range(begin, end, step_s or 2 * 86400))
+    # A day on which the clocks go back is longer. Only hourly steps give the extra time a period of its own.
+    days = [(begin, min(end, begin + 86400) if step_s > 3600 else end) for begin, end in pairwise(midnights)]
+    moments = (moment for begin, end in days for moment in range(begin, end, step_s))
     return [moment for moment in moments if since < moment < until]

@@ -25,7 +25,7 @@ FIGURES = (
 # What else names a card's row. These follow the figures, whose places in the CSV are fixed.
 CARD_COLUMNS = ("server", "uuid", "model")
 # The rows that are periods: the seconds between them within a day, and the form of their names.
-_PERIODS = {"day": (None, "%Y-%m-%d"), "hour": (3600, "%Y-%m-%d %H:00")}
+_PERIODS = {"day": (86400, "%Y-%m-%d"), "hour": (3600, "%Y-%m-%d %H:00")}
 
 
 class Grouping(Protocol):
@@ -58,7 +58,7 @@ def _figures(stays: StayTotals, amount: Amount) -> Line:
     }
 
 
-def _edges(server: ServerHistory, since: float, until: float, now: float, step_s: int | None) -> list[float]:
+def _edges(server: ServerHistory, since: float, until: float, now: float, step_s: int) -> list[float]:
     """A stay can be older than the log, so they reach a year further back."""
     begins = min(source.begins or now for source in server.sources)
     ends = max(now, *(source.observed_until or 0 for source in server.sources)) + 366 * 86400

@@ -46,8 +46,7 @@ def access_path(stay: Stay) -> str:
 
 
 def path_of(stay: Stay) -> Path:
-    who = stay.who
-    return who.access if who.access in ACCESS_PATHS else "unknown", who.account or ""
+    return access_path(stay), stay.who.account or ""
 
 
 def _unite(spans: "array[int]", begin: int, end: int) -> None:

@@ -4,7 +4,6 @@ import time
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
-from datetime import date, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -45,17 +44,10 @@ RANGES = {
 }
 
 
-def _points(since: int, until: int, step_h: int) -> list[int]:
-    """The edges of a chart's points: local midnights, and every `step_h` hours after each."""
-    first, last = date.fromtimestamp(since), date.fromtimestamp(until)
-    midnights = [int(periods.midnight(first + timedelta(days))) for days in range((last - first).days + 2)]
-    inner = [
-        moment
-        for begin, end in pairwise(midnights)
-        # A day on which the clocks go back is an hour longer, and only the hourly chart gives that a point.
-        for moment in range(begin, end - 3600 * (step_h > 1), step_h * 3600)
-    ]
-    return [since, *(moment for moment in inner if since < moment < until), until]
+def _edges(name: str, now: float) -> list[int]:
+    """Of a range's chart: its two ends, and those of its points between them."""
+    since, until = whole_minutes(*periods.window(now, name), now)
+    return [since, *periods.local_edges(since, until, RANGES[name].step_h * 3600), until]
 
 
 def _reassignment(server: str, record: Reassignment) -> Line:
@@ -88,7 +80,7 @@ def _range(name: str, edges: list[int], accounts: Accounts, capacity: Records, n
         "window": f"{format_moment(edges[0])} to {format_moment(now)}",
         "points": [time.strftime(stamp, time.localtime(moment)) for moment in edges[:-1]],
         "rows": rows,
-        "notes": list(map(inert, bill._replace(reassignments=[]).notes())),
+        "notes": list(map(inert, bill.figure_notes())),
         "reassignments": [_reassignment(*each) for each in bill.reassignments],
         "capacity": capacity_panel(capacity.report(edges[0], edges[-1])),
     }
@@ -135,7 +127,7 @@ def build(
 ) -> Line:
     settings = load_settings()
     prices = Prices(settings, rate)
-    edges = {name: _points(*whole_minutes(*periods.window(now, name), now), RANGES[name].step_h) for name in RANGES}
+    edges = {name: _edges(name, now) for name in RANGES}
 
     def read(servers: list[ServerHistory]) -> tuple[list[ServerHistory], Accounts, Records]:
         accounts = Accounts(servers, (edge for each in edges.values() for edge in each), prices)

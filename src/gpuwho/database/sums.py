@@ -18,9 +18,18 @@ Stretches = list[tuple[int, int]]
 Sum = tuple[int, int, int, str, int, Amount]
 
 
+def _in_any(stretches: Stretches) -> str:
+    """Halved again and again, because the server tries the terms of a flat list one by one on every row."""
+    if len(stretches) == 1:
+        return f"`timestamp` >= '{utc(stretches[0][0])}' AND `timestamp` < '{utc(stretches[0][1])}'"
+    half = len(stretches) // 2
+    middle, earlier, later = utc(stretches[half][0]), _in_any(stretches[:half]), _in_any(stretches[half:])
+    return f"(`timestamp` < '{middle}' AND {earlier} OR `timestamp` >= '{middle}' AND {later})"
+
+
 def within(server_id: int, stretches: Stretches) -> str:
-    ranges = [f"`timestamp` >= '{utc(since)}' AND `timestamp` < '{utc(until)}'" for since, until in stretches]
-    return f"server_id = {server_id} AND ({' OR '.join(ranges)})"
+    """The stretches are in order, and do not overlap."""
+    return f"server_id = {server_id} AND {_in_any(stretches)}"
 
 
 def _summed(table: str) -> str:

@@ -68,8 +68,9 @@ def test_push_and_the_board_of_ten_servers(server, bare, mariadb, database_url, 
     make = measuring.launcher(server, bare.gpuwho, "board", "--source", database_url, "-o", page_path)
     figure(
         "  in a zone whose midnight cuts an hour",
-        statistics.median(measuring.timed_ms(make) for _ in range(3)) / 1e3,
+        statistics.median(measuring.timed_ms(make) for _ in range(5)) / 1e3,
         "s",
+        at_most=2,
     )
 
     page = visit(page_path)

@@ -60,11 +60,12 @@ def sum_table(database: Database, table: str, where: str, bucket: str, card: str
         yield from _sum_history(database, where, bucket, card)
         return
     account = "account_id" if table in DETAILS.values() else "0"
-    for bucket_value, card_value, user_id, access, account_id, *figures in database.ask(
-        f"SELECT {bucket}, {card}, user_id, access, {account}, {_summed(table)} "
+    # The figures come as one column, because PyMySQL takes each value apart in Python, which is slow.
+    for bucket_value, card_value, user_id, access, account_id, figures in database.ask(
+        f"SELECT {bucket}, {card}, user_id, access, {account}, CONCAT_WS(',', {_summed(table)}) "
         f"FROM {table} WHERE {where} GROUP BY 1, 2, 3, 4, 5 ORDER BY NULL"
     ):
-        yield bucket_value, card_value, user_id, access, account_id, Amount(*map(int, figures))
+        yield bucket_value, card_value, user_id, access, account_id, Amount(*map(int, figures.split(",")))
 
 
 def _hours(server_id: int, since: int, until: int) -> str:

@@ -2,6 +2,7 @@
 
 from gpuwho._native import read_lineage
 from gpuwho.live.model import Gpu, Slice
+from gpuwho.live.parked import describe_parking, parked_s, uids_named_by
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job
 from gpuwho.procs.user_names import user_names
@@ -28,9 +29,18 @@ def _survivors(job: Job) -> list[dict[str, object]] | None:
     return [{"pid": pid, "name": facts.name} for pid, facts in found if facts]
 
 
-def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: float) -> dict[str, object]:
-    """A job with no verdict is running."""
-    held_s = job.held_s + (0 if verdict else max(now - job.since, 0))
+def _parking(job: Job, state: QueueState, names: dict[int, str]) -> dict[str, object] | None:
+    if not (job.parking and (parking := describe_parking(job, names))):
+        return None
+    others = state.holders + state.waiters + state.parked
+    return parking | {"for": next((each.public_id for each in others if each.id == job.parking.for_job), None)}
+
+
+def _job(job: Job, verdict: Verdict | None, state: QueueState, names: dict[int, str], now: float) -> dict[str, object]:
+    """A job has a verdict if it is in line."""
+    held_s = job.held_s + (0 if verdict or job.parking else max(now - job.since, 0))
+    parking = _parking(job, state, names)
+    why = parking["step"] if parking else "running"
     indices = {card.id: card.device.index for card in state.cards}
     slices = {card.id: card.device.label for card in state.cards if card.is_slice}
     survivors, pid = _survivors(job), job.command[0] if job.command else None
@@ -44,16 +54,16 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
         "tasks": 1,
         "place": None,
         "starts_by": None,
-        "state": "waiting" if verdict else "running",
-        "why": "lent its lane; " * bool(job.command) + verdict.why if verdict else "running",
+        "state": "parked" if parking and job.state != "held" else "waiting" if verdict else "running",
+        "why": "lent its lane; " * bool(job.command and not parking) + verdict.why if verdict else why,
         "cause": verdict and verdict.cause,
         "uid": job.uid,
-        "user": user,
+        "user": names[job.uid],
         "label": job.label,
         "class": job.job_class,
         "cmd": job.cmd,
         "pid": pid,
-        "wrapper_pid": job.wrapper[0],
+        "wrapper_pid": None if job.is_adopted else job.wrapper[0],
         "supervised": not job.command or leases.is_running(job.wrapper) is not False,
         "stopping": bool(job.stopping),
         "survivors": survivors,
@@ -72,6 +82,12 @@ def _job(job: Job, verdict: Verdict | None, state: QueueState, user: str, now: f
         "time_s": job.time_s or None,
         "budget_s": job.budget_s or None,
         "over_budget_s": round(held_s - job.budget_s, 3) if 0 < job.budget_s < held_s else None,
+        "preemptible": job.is_preemptible,
+        "adopted": job.is_adopted,
+        "parkings": job.parkings,
+        "parked_s": round(parked_s(job, now), 1),
+        "refusal": job.refusal or None,
+        "parking": parking,
     }
 
 
@@ -107,7 +123,7 @@ def _waiters(
 
     def add(verdict: Verdict, place: int | None) -> None:
         job = verdict.job
-        row, start = _job(job, verdict, state, names[job.uid], now), starts.get(job.id)
+        row, start = _job(job, verdict, state, names, now), starts.get(job.id)
         row |= {"place": place, "starts_by": start and int(max(start, now) + 0.999)}
         if not job.command and (pending := unlisted.pop((job.uid, job.task.partition("_")[0]), None)):
             row |= {"id": pending.job.id, "sweep": pending.job.id if pending.is_sweep else None, "cmd": pending.job.cmd}
@@ -131,16 +147,17 @@ def _waiters(
 def describe(
     state: QueueState, verdicts: list[Verdict], past_holds: list[Hold], now: float, pendings: "list[Pending]"
 ) -> "dict[str, Any]":
-    every_job = state.holders + state.waiters + [pending.job for pending in pendings]
-    names = user_names({job.uid for job in every_job} | set(state.pause[:1] if state.pause else ()))
+    every_job = state.holders + state.waiters + state.parked + [pending.job for pending in pendings]
+    names = user_names(uids_named_by(every_job) | set(state.pause[:1] if state.pause else ()))
     running = sorted([job for job in state.holders if job.state == "held"], key=lambda job: job.since)
     starting = [Verdict(job, "starting", "about to start") for job in state.holders if job.state != "held"]
     if state.driver_error and not state.pause:
         verdicts = [Verdict(v.job, "unknown", f"the GPUs are unknown: {state.driver_error}") for v in verdicts]
-    jobs = [_job(job, None, state, names[job.uid], now) for job in running]
-    jobs += _waiters(state, starting + verdicts, pendings, names, now)
+    waiters = _waiters(state, starting + verdicts, pendings, names, now)
+    parked = sorted(state.parked, key=lambda job: job.since)
+    jobs = [_job(job, None, state, names, now) for job in running + parked] + waiters
 
-    holds = past_holds + [Hold.of_holder(job, now) for job in running]
+    holds = past_holds + [Hold.of_holder(job, now) for job in running if not job.parking]
     kept_for = {
         card_id: verdict.job.public_id for verdict in reversed(verdicts) for card_id in verdict.gpus + verdict.kept
     }
@@ -171,4 +188,4 @@ def describe(
     paused = {"paused_by": names[state.pause[0]], "paused_at": int(state.pause[1])} if state.pause else {}
     head = {"t": int(now), "paused": bool(paused), "paused_by": None, "paused_at": None} | paused
     error = state.driver_error and str(state.driver_error)
-    return head | {"jobs": jobs, "gpus": gpus, "waiting": len(jobs) - len(running), "driver_error": error}
+    return head | {"jobs": jobs, "gpus": gpus, "waiting": len(waiters), "driver_error": error}

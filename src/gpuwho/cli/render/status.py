@@ -32,6 +32,7 @@ _WAITS_FOR = {
     "at_once": "own tasks",
     "stranded": "a rerun",
     "trouble": "a repair",
+    "parking": "a parking",
 }
 _NOTES_FOR_A_CAUSE = 3
 _NAME_COLUMNS_AT_80 = 10
@@ -57,11 +58,26 @@ def _running(job: "Row", style: Style) -> list[Cell]:
     ]
 
 
-def _running_notes(job: "Row") -> list[Cell]:
+def _parked(job: "Row", style: Style) -> list[Cell]:
+    return [*_names(job, style), *cells(gpus_of(job), str(job["parking"]["pid"]), job["cmd"])]
+
+
+def _parking_note(job: "Row", now: int) -> Cell:
+    from gpuwho.cli.render.parking import what_happened, what_next
+
+    advice, color = what_next(job["id"], job["parking"])
+    return f"{job['id']} {what_happened(job['parking'], now)}. {advice}".rstrip(), color
+
+
+def _running_notes(job: "Row", now: int) -> list[Cell]:
     notes: list[Cell] = []
+    if job["parking"]:
+        notes.append(_parking_note(job, now))
+    elif job["refusal"]:
+        notes.append((f"{job['id']} could not be parked: {job['refusal']}.", YELLOW))
     if job["over_budget_s"]:
         notes.append((f"{job['id']} is {format_span(job['over_budget_s'])} over budget.", RED))
-    if not job["supervised"]:
+    if not (job["supervised"] or job["adopted"] or job["parking"]):
         notes.append((f"{job['id']} has no limits any more: its wrapper was killed.", YELLOW))
     if job["stopping"] and job["supervised"]:
         notes.append((f"{job['id']} is being stopped.", YELLOW))
@@ -100,13 +116,19 @@ def _card_notes(gpu: "Row") -> list[Cell]:
     return [(f"GPU {gpu['index']} {words.format(fact)}.", color) for words, fact, color in facts if fact]
 
 
+def is_in_line(job: "Row") -> bool:
+    return job["cause"] is not None
+
+
 def waits_for(job: "Row") -> str:
     """A later version on another host may know more causes."""
-    is_lent = job["uuids"] and job["cause"] != "starting"
+    is_lent = job["uuids"] and job["cause"] != "starting" and not job["parking"]
     return "lent its GPU" if is_lent else _WAITS_FOR.get(job["cause"], str(job["cause"]))
 
 
 def needs_of(job: "Row") -> str:
+    if job["parking"]:
+        return f"GPU {gpus_of(job)}"
     count, size = job["gpu_count"], job["vram"] and format_size(job["vram"]).replace(".0", "")
     needs = f"{count}x{size}" if count > 1 and size else f"{count} GPUs" if count > 1 else size or ""
     if (named := job.get("among_slices") or job["among"]) and not needs:
@@ -170,13 +192,17 @@ def as_text(status: "Row", style: Style, only_own: bool = False) -> str:
     if not status["jobs"]:
         lines.append("Nothing of yours is queued." if only_own else "Nothing is queued.")
     running = [job for job in status["jobs"] if job["state"] == "running"]
-    waiting = [job for job in status["jobs"] if job["state"] == "waiting"]
+    parked = [job for job in status["jobs"] if job["state"] == "parked" and job["parking"]]
+    waiting, now = list(filter(is_in_line, status["jobs"])), status["t"]
     gpus = [unit for gpu in status["gpus"] for unit in _units(gpu)]
-    rows, notes = [_running(job, style) for job in running], [note for job in running for note in _running_notes(job)]
+    rows = [_running(job, style) for job in running]
+    notes = [note for job in running for note in _running_notes(job, now)]
     lines += _section("Running", "id|user|label|GPUs|>time|>limit|command", rows, notes, style)
+    rows, notes = [_parked(job, style) for job in parked], [_parking_note(job, now) for job in parked]
+    lines += _section("Parked", "id|user|label|GPU|>pid|command", rows, notes, style)
     rows, notes = list(map(_card, gpus)), [note for gpu in gpus for note in _card_notes(gpu)]
     lines += _section("Cards", "|>jobs|>load|>memory|>past hour", rows, notes, style)
-    rows = [_waiting(job, status["t"], style) for job in waiting]
+    rows = [_waiting(job, now, style) for job in waiting]
     headings = ">#|id|user|label|>tasks|class|>needs|>waited|>within|waits for|command"
     lines += _section(f"Waiting: {len(waiting)}, the next first", headings, rows, _waiting_notes(waiting), style)
     return "\n".join(lines) + "\n"

@@ -40,6 +40,9 @@ _PROCESS = _keys(
 )
 _STATE = Literal["free", "busy", "unknown"]
 _LEASES = _list(_keys("Lease", id=_Word, user=_Word, label=_Word))
+_PARKING = _each(_Whole, "pid since bytes") | _each(bool, "wants_back kept") | {"by": _Word | None}
+_PARKING |= {"step": Literal["parking", "parked", "returning", "lost"], "trouble": _Text | None}
+_PARKING |= {"progress": Annotated[float, Meta(ge=0, le=1)] | None}
 _SLICE = _keys(
     "Slice",
     {"filtered_out": _Whole},
@@ -69,7 +72,10 @@ _JOB = _keys(
     **_each(_Word, "id user label class") | _each(_Word | None, "name sweep cause") | _each(_Text, "why cmd"),
     **_each(_Whole, "uid tasks gpu_count") | _each(_Whole | None, "place vram") | _each(bool, "supervised stopping"),
     **_each(_Figure | None, "waited_s time_s over_budget_s") | _each(_list(_Whole | None), "gpus among"),
-    state=Literal["running", "waiting"],
+    state=Literal["running", "waiting", "parked"],
+    adopted=bool,
+    refusal=_Text | None,
+    parking=_keys("Parking", **_PARKING | {"for": _Word | None}) | None,
     held_s=_Figure,
     starts_by=_Whole | None,
     uuids=_list(_Word),

@@ -1,0 +1,48 @@
+"""A parking in words. `parking` is what live/parked.py describes."""
+
+from gpuwho.cli.render.columns import Cell
+from gpuwho.cli.terminal import RED, YELLOW
+from gpuwho.units import format_size, format_span
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Row = dict[str, Any]
+
+
+def step_of(parking: "Row") -> str:
+    """Such as "parking 40%"."""
+    return str(parking["step"]) + ("" if parking["progress"] is None else f" {parking['progress']:.0%}")
+
+
+def parker_of(parking: "Row") -> str:
+    return parking["by"] or "the queue"
+
+
+def what_happened(parking: "Row", now: float) -> str:
+    """As the end of "job X …"."""
+    size, by = format_size(parking["bytes"]), parker_of(parking)
+    by += f" for job {parking['for']}" if parking.get("for") and not parking["by"] else ""
+    moved = size if parking["progress"] is None else f"{parking['progress']:.0%} of {size}"
+    if parking["step"] == "parking":
+        return f"is being parked by {by}: {moved}"
+    if parking["step"] == "returning":
+        return f"is coming back to its GPU: {moved}"
+    return f"was parked by {by} {format_span(max(now - parking['since'], 0))} ago, with {size} in host memory"
+
+
+def what_next(job_id: str, parking: "Row") -> Cell:
+    """A sentence, or nothing for a move that is going well."""
+    if parking["step"] == "lost":
+        return f"It is lost: {parking['trouble']}. Only `gpuwho cancel {job_id}` is left.", RED
+    if not parking["kept"]:
+        trouble = f" ({parking['trouble']})" * bool(parking["trouble"])
+        return f"Its keeper is dead{trouble}: `gpuwho unpark {job_id}` finishes the move and brings it back.", RED
+    if parking["trouble"]:
+        return f"It is kept still until the driver answers: {parking['trouble']}.", RED
+    if parking["step"] != "parked":
+        return "", YELLOW
+    if parking["wants_back"]:
+        return "It comes back by itself, in its turn.", YELLOW
+    return f"`gpuwho unpark {job_id}` brings it back.", YELLOW

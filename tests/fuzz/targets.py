@@ -165,7 +165,7 @@ def tickets(data, folder):
 def journals(data, folder):
     put(folder / "5eed0001.journal", data)
     journal = open_journal(os.geteuid(), str(folder), "5eed0001")
-    records = [task_record(journal, number) for number in journal.numbers[:50]] if journal else []
+    records = [task_record(journal, number, str(folder)) for number in journal.numbers[:50]] if journal else []
     found = [record.to_json("ana") | {"outcome": record.outcome()} for record in records]
     assert is_valid_json(found)
     results_text.listing(records, False, Style(True), "")

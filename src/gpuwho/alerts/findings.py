@@ -66,6 +66,8 @@ def _idle_finding(hold: IdleHold, prices: Prices) -> Finding:
         f"for {format_span(process['idle_s'])} without using it"
         + ("" if cost is None else f", which has cost {prices.money(cost)} so far")
         + ". Please end it if it is no longer needed."
+        + f" Or try `gpuwho park --pid {process['pid']}`, which frees that memory and keeps its work."
+        * hold.may_be_parked
     )
     return Finding(_idle_key(gpu, process), text, _person(process))
 

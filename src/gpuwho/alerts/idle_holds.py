@@ -19,6 +19,16 @@ class IdleHold(NamedTuple):
     cost: Decimal | None
     """Of the idle time, at the memory that it holds now."""
 
+    @property
+    def may_be_parked(self) -> bool:
+        """As far as the snapshot shows. `gpuwho park` checks more."""
+        is_whole_nvidia_card = self.gpu.get("vendor", "nvidia") == "nvidia" and not self.gpu["mig"]
+        return (
+            is_whole_nvidia_card
+            and bool(self.process["mem"])
+            and not (self.process["job"] or self.process["container"])
+        )
+
 
 def _cost(prices: Prices, gpu: Line, process: Line, now: int) -> Decimal | None:
     if process["mem"] is None:

@@ -15,7 +15,7 @@ from gpuwho.live.runtime import leases
 from gpuwho.procs.clock import Clock
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.results.lookup import Lookup, NoSuchJob
-from gpuwho.queue.results.records import Record
+from gpuwho.queue.results.records import Record, by_queue_id
 from gpuwho.queue.results.targets import Target
 from gpuwho.text import inert
 
@@ -35,6 +35,26 @@ def latest(lookup: Lookup, uid: int) -> Target:
     return lookup.find(max(records, key=lambda record: record.began or 0).job.public_id)
 
 
+def _pids(record: Record) -> tuple[int, ...]:
+    lease = None if record.job.result else leases.read_lease(places.runtime_dir(), record.job.id)
+    return (
+        (*leases.survivors(lease), lease.parking.process[0] if lease.parking else lease.wrapper[0])
+        if lease
+        else record.job.pids
+    )
+
+
+def with_parkings(window: Window, state_dir: str) -> Window:
+    """For the window of a `run --job`. Its pids tell it from a job of the same user that had the card meanwhile."""
+    since = window.start.clock.now
+    if not (
+        window.run_as and (record := by_queue_id(state_dir, places.runtime_dir(), window.uid, window.run_as, since))
+    ):
+        return window
+    pids = _pids(record) if record.job.parkings else ()
+    return window._replace(pids=pids, parkings=record.job.parkings, parked_s=round(record.parked_s, 3))
+
+
 def _window(record: Record, began: float, options: GlobalOptions) -> Window:
     """Nobody read the counters at its ends, which would have slowed the hand-over. The collector's readings serve."""
     job = record.job
@@ -46,13 +66,13 @@ def _window(record: Record, began: float, options: GlobalOptions) -> Window:
     def mark(moment: float) -> Mark:
         return Mark(Clock(moment, 0.0, None, None), {}, blind=True)
 
-    lease = None if job.result else leases.read_lease(places.runtime_dir(), job.id)
-    pids = (*leases.survivors(lease), lease.wrapper[0]) if lease else job.pids
     end = mark(job.ended) if job.result else None
     units = [known.get(unit_id) or Device(unit_id, -1) for unit_id in job.gpus]
     cards = [known.get(unit.parent, unit) if unit.parent else unit for unit in units]
-    window = Window(job.public_id, job.uid, cards, mark(began), end, True, job.id, not record.is_end_known, pids)
-    return window._replace(slices=tuple(unit.key for unit in units if unit.parent))
+    window = Window(
+        job.public_id, job.uid, cards, mark(began), end, True, job.id, not record.is_end_known, _pids(record)
+    )
+    return window._replace(slices=tuple(unit.key for unit in units if unit.parent), parkings=job.parkings)
 
 
 def show(target: Target, options: GlobalOptions, as_json: bool, verbose: bool, mark_now: MarkNow) -> str:

@@ -5,6 +5,7 @@ import os
 from gpuwho import places
 from gpuwho.cli.lost_windows import close_lost
 from gpuwho.cli.messages import Messages
+from gpuwho.cli.queue_job import with_parkings
 from gpuwho.cli.render import job as job_text
 from gpuwho.cli.terminal import Style
 from gpuwho.errors import GpuwhoError
@@ -46,7 +47,8 @@ class RunWindow(Hooks):
         """Prints the summary on stderr, and only warns of a failure: stdout and the exit code are the job's."""
         if self._window and (stop := self._window.stop):
             try:
-                summary = summarise_window(self._state_dir, self._window, lambda _: stop, self._messages.warn)
+                window = with_parkings(self._window, self._state_dir)
+                summary = summarise_window(self._state_dir, window, lambda _: stop, self._messages.warn)
                 self._messages.write(job_text.summary(summary, False, Style(no_color=True)))
             except (GpuwhoError, OSError) as error:
                 self._messages.warn(f"cannot summarise job {self._job_id!r}: {error}")

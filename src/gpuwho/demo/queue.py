@@ -5,6 +5,7 @@ import random
 
 from gpuwho.demo import cast
 from gpuwho.live.runtime.job import Job
+from gpuwho.live.runtime.parking import Parking
 from gpuwho.live.runtime.shared_folders import create_spool
 from gpuwho.queue import job_log
 from gpuwho.queue.histogram import Histogram
@@ -44,6 +45,18 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
     small.id, small.label, small.cmd = f"{small.uid * 16_807:08x}", "sample", "python sample.py --steps 50"
     small.arrived, small.profile, small.any_kind = now - 75, "3g.40gb", True
     state.waiters.append(small)
+    parked = Job(f"{61003 * 69_621:08x}", 61003)
+    parked.label, parked.cmd, parked.state = "notebook", "python -m ipykernel_launcher", "parked"
+    parked.gpus, parked.since, parked.parkings, parked.is_adopted = (gpus[0].device.key,), now - 5400, 1, True
+    parked.command, parked.parking = (40_412, 0), Parking((40_412, 0))
+    parking = parked.parking
+    parking.by, parking.began, parking.gpu_bytes, parking.keeper = (
+        parked.uid,
+        parked.since,
+        38 * GIB,
+        identify(os.getpid()),
+    )
+    state.parked.append(parked)
     reader.describe_cards(state, gpus)
     return state
 

@@ -91,7 +91,8 @@ class Process(_Value):
 class Lease(_Value):
     """A job of the queue that has been granted a GPU."""
 
-    __slots__ = _json_keys = ("id", "uid", "user", "label", "since")
+    _json_keys = ("id", "uid", "user", "label", "since")
+    __slots__ = (*_json_keys, "is_moving", "is_adopted")
 
     def __init__(self, job: "Job", user: str) -> None:
         self.id: str = job.public_id
@@ -100,6 +101,41 @@ class Lease(_Value):
         self.label: str = job.label
         self.since: int = int(job.since)
         """Epoch seconds."""
+        self.is_moving = job.parking is not None
+        """Internal: it is being parked, or is coming back."""
+        self.is_adopted = job.is_adopted
+        """Internal: it is no job, but a process from outside the queue that is being moved."""
+
+
+class Parked(_Value):
+    """A process whose GPU state is in host memory, or is on its way there or back."""
+
+    _json_keys: tuple[str, ...] = ("id", "uid", "user", "label", "cmd")
+    _json_keys += ("step", "pid", "by", "since", "bytes", "progress", "wants_back", "kept", "trouble")
+    __slots__ = _json_keys
+
+    id: str
+    """What `gpuwho unpark` takes."""
+    uid: int
+    user: str
+    label: str
+    cmd: str
+    step: "Literal['parking', 'parked', 'returning', 'lost']"
+    pid: int
+    by: str | None
+    """Who parked it. None: the queue."""
+    since: int
+    bytes: int
+    progress: float | None
+    """From 0 to 1, while it moves."""
+    wants_back: bool
+    """Whether it comes back with nobody asking."""
+    kept: bool
+    """Whether the process that is to bring it back lives."""
+    trouble: str | None
+
+    def __init__(self, fields: "dict[str, Any]") -> None:
+        self._fill(fields)
 
 
 class Gpu(_Value):
@@ -108,7 +144,7 @@ class Gpu(_Value):
     _json_keys: tuple[str, ...] = (
         *("index", "name", "uuid", "state", "reason", "util"),
         *("mem_used", "mem_total", "mem_free", "mem_reserved", "mem_unattributed", "mig", "procs", "leases"),
-        *("failing", "drained", "kept_for", "vendor", "slices"),
+        *("failing", "drained", "kept_for", "vendor", "slices", "parked"),
     )
     __slots__ = (*_json_keys, "device", "ignored", "listed", "mem_available", "ecc_uncorrected", "__dict__")
     _detail_keys = (
@@ -142,6 +178,8 @@ class Gpu(_Value):
     """nvidia or amd."""
     slices: "list[Slice]"
     """Empty unless MIG is on. Their processes are in `procs` too."""
+    parked: list[Parked]
+    """The processes that were parked from this card. They do not make it busy."""
     device: "Device"
     """Internal."""
     mem_available: int | None
@@ -232,6 +270,7 @@ def _slice_from(fields: "dict[str, Any]", card: Gpu) -> Slice:
     for key in set(Slice._json_keys) - {"pids"}:
         setattr(part, key, fields.get(key))
     part.name_after(card)
+    part.parked = []
     part.procs, part.slices = [process for process in card.procs if process.pid in pids], []
     return part
 
@@ -258,6 +297,7 @@ class Snapshot(_Value):
             gpu.procs = [Process.__new__(Process) for _ in fields["procs"]]
             for process, process_fields in zip(gpu.procs, fields["procs"], strict=True):
                 process._fill(process_fields)
+            gpu.parked = [Parked(each) for each in fields.get("parked") or ()]
             gpu.slices = [_slice_from(each, gpu) for each in fields.get("slices") or ()]
             for unit, unit_fields in zip(with_slices([gpu]), [fields, *(fields.get("slices") or ())], strict=True):
                 unit.mem_available, unit.listed = unit.mem_free, not (unit.slices and "cannot be read" in unit.reason)
@@ -272,6 +312,7 @@ class Snapshot(_Value):
         for gpu in with_slices(self.gpus):
             kept = [each for each in gpu.procs if each.owner in users or each.user in users or str(each.uid) in users]
             gpu.procs, gpu.filtered_out = kept, gpu.filtered_out + len(gpu.procs) - len(kept)
+            gpu.parked = [each for each in gpu.parked if each.user in users or str(each.uid) in users]
 
 
 def short_name(name: str) -> str:

@@ -42,7 +42,7 @@ def _copy_figures(found: DeviceState, gpu: Gpu) -> None:
     gpu.uuid, gpu.util, gpu.listed, gpu.mem_total = device.id, found.util, not found.failure, device.mem_total
     gpu.mem_used, gpu.mem_reserved, gpu.mem_unattributed = found.used, found.reserved, found.unattributed
     gpu.mem_free = gpu.mem_available = found.free
-    gpu.ignored, gpu.leases, gpu.slices = [], [], []
+    gpu.ignored, gpu.leases, gpu.slices, gpu.parked = [], [], [], []
     gpu.failing = gpu.drained = gpu.kept_for = None
     gpu.ecc_uncorrected = found.ecc_uncorrected
 

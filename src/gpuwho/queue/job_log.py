@@ -36,12 +36,33 @@ class Hold:
         return line | {"gpus": self.gpus, "begin": self.begin, "wait_s": self.wait_s, "share": stored_share(self.share)}
 
 
+def first_granted(job: Job) -> float:
+    """Of a job that has a lease. Later than the truth by the time for which it has lent its lanes."""
+    return max((job.parking.began if job.parking else job.since) - job.held_s - job.parked_s, job.arrived)
+
+
+def unlogged_holds(job: Job, now: float) -> list[Hold]:
+    """What the log lacks of a job that has a lease. No hold includes a parking or its moves."""
+    holds = [Hold.of_holder(job, now)] * (job.state == "held" and not job.parking)
+    # With no wrapper to note them, the holds before its latest parking are known only by their sum.
+    if job.in_process and job.held_s:
+        began = first_granted(job)
+        wait_s = max(began - job.arrived, 0)
+        holds.insert(0, Hold(job.label, job.gpus, began, began + job.held_s, wait_s, job.share))
+    return holds
+
+
 def result_line(job: Job) -> dict[str, object]:
     """For a job that is done."""
     line: dict[str, object] = {"ev": "job" if job.gpus else "unstarted", "t": job.ended, "id": job.id}
     line |= {"label": job.label, "class": job.job_class, "cmd": job.cmd, "budget_s": job.budget_s or None}
     line |= {"task": job.task or None, "pids": job.pids or None}
     return line | (job.result.to_fields() if job.result else {})
+
+
+def parkings_in(line: dict[str, str]) -> tuple[int, float]:
+    """How often a job was parked, and for how long, from its result. Raises ValueError."""
+    return int(kvlines.number(line.get("parkings", "0"))), kvlines.number(line.get("parked_s", "0"))
 
 
 def month_of(moment: float) -> str:
@@ -110,7 +131,8 @@ def holds_in(lines: list[tuple[int, dict[str, str]]]) -> list[Hold]:
     holds = []
     for line in [line for _, line in lines if line.get("ev") == "hold"]:
         try:
-            begin, end, wait_s = (kvlines.number(line[key]) for key in ("begin", "t", "wait_s"))
+            begin, end = kvlines.number(line["begin"]), kvlines.number(line["t"])
+            wait_s = kvlines.number(line["wait_s"]) if "wait_s" in line else None
             if 0 <= end - begin <= _LONGEST_HOLD_S:
                 gpus = tuple(kvlines.items(line["gpus"]))
                 holds.append(Hold(line["label"][:LABEL_LIMIT], gpus, begin, end, wait_s, parse_share(line)))

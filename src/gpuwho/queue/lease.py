@@ -12,6 +12,7 @@ from gpuwho.errors import GpuwhoError, InputError, WaitTimeout
 from gpuwho.live.api import check_seconds, gpu_names, profile_name, size_in_bytes, warn
 from gpuwho.live.ignore_rules import load_rules
 from gpuwho.live.model import Gpu
+from gpuwho.live.parked import parked_s
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import CLASSES, NEVER, Job, Result
 from gpuwho.live.snapshot import Snapshotter
@@ -155,12 +156,16 @@ class GpuLease:
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
         self._earlier_variables = {}
+        # Only its keeper knows of a parking, and has put that in the lease.
+        stored = leases.read_job(leases.lease_path(ticket.reader.runtime_dir, self._job.id), self._job.id)
+        held = stored if stored and stored.uid == self._job.uid and stored.held_s else self._job
         ticket.leave()
         job = self._job.finished(result, time.time())
         lines = [job_log.result_line(job)]
         if job.gpus:
             lines[0] |= {"run_s": max(job.ended - job.since, 0), "turns": 0, "reported": 0}
-            lines.insert(0, job_log.Hold.of_holder(job, job.ended).to_line(job.id))
+            lines[0] |= {"parkings": held.parkings, "parked_s": parked_s(held, job.ended)} if held.parkings else {}
+            lines[:0] = [hold.to_line(job.id) for hold in job_log.unlogged_holds(held, job.ended)]
         with contextlib.suppress(OSError):
             job_log.append(self._state_dir, lines)
         self._record.remove()

@@ -8,10 +8,11 @@ from datetime import date, timedelta
 from typing import Any
 
 from gpuwho import kvlines
+from gpuwho.live.parked import parked_s
 from gpuwho.live.runtime.job import COMMAND_LIMIT, LABEL_LIMIT, Job
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.histogram import Histogram
-from gpuwho.queue.job_log import Hold
+from gpuwho.queue.job_log import Hold, parkings_in
 
 Lines = list[tuple[int, dict[str, str]]]
 Row = dict[str, Any]
@@ -58,6 +59,25 @@ def lost_rows(jobs: list[Job]) -> list[Row]:
         | {"cmd": job.cmd, "held_s": round(job.held_s, 3)}
         for job in jobs
     ]
+
+
+def parked_rows(lines: Lines, leased: list[Job], now: float) -> list[Row]:
+    """By label, the longest parked first. A job that ended in the period, or has yet to end, counts whole."""
+    by_label = defaultdict(list)
+    for job in [job for job in leased if job.parkings]:
+        by_label[job.label].append((job.parkings, parked_s(job, now)))
+    for line in [line for _, line in lines if line.get("ev") == "job" and "parkings" in line]:
+        try:
+            label, figures = line["label"][:LABEL_LIMIT], parkings_in(line)
+        except (KeyError, ValueError):
+            continue
+        by_label[label].append(figures)
+    rows: list[Row] = [
+        {"label": label, "jobs": len(jobs), "parkings": sum(count for count, _ in jobs)}
+        | {"parked_s": round(sum(seconds for _, seconds in jobs), 3)}
+        for label, jobs in by_label.items()
+    ]
+    return sorted(rows, key=lambda row: (-row["parked_s"], row["label"]))
 
 
 def _pieces(hold: Hold, since: float, now: float) -> Iterator[tuple[date, float, float]]:

@@ -7,7 +7,7 @@ from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job
 from gpuwho.procs.user_names import user_names
 from gpuwho.queue.estimates import latest_starts
-from gpuwho.queue.job_log import Hold
+from gpuwho.queue.job_log import Hold, unlogged_holds
 from gpuwho.queue.order import waiting_since
 from gpuwho.queue.policy import Verdict
 from gpuwho.queue.state import QueueState
@@ -157,7 +157,7 @@ def describe(
     parked = sorted(state.parked, key=lambda job: job.since)
     jobs = [_job(job, None, state, names, now) for job in running + parked] + waiters
 
-    holds = past_holds + [Hold.of_holder(job, now) for job in running if not job.parking]
+    holds = past_holds + [hold for job in every_job if job.gpus for hold in unlogged_holds(job, now)]
     kept_for = {
         card_id: verdict.job.public_id for verdict in reversed(verdicts) for card_id in verdict.gpus + verdict.kept
     }

@@ -15,8 +15,9 @@ from gpuwho.devices.readings import COUNTERS, GAUGES, SLOWDOWNS
 from gpuwho.errors import DriverError, GpuwhoError
 from gpuwho.history import Line
 from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
+from gpuwho.live.parked import describe_parking, uids_named_by
 from gpuwho.live.runtime.heartbeat import CardReadings, CollectorStatus, collector_status, known
-from gpuwho.live.runtime.job import CLASSES
+from gpuwho.live.runtime.job import CLASSES, Job
 from gpuwho.live.runtime.published import is_unreadable
 from gpuwho.live.snapshot import Snapshotter
 from gpuwho.procs.user_names import user_names
@@ -155,6 +156,20 @@ def _users(gpus: list[Line]) -> Iterator[Metric]:
     yield _family("user_gpus", "Cards that the user is on.", "user", cards.items())
 
 
+def _parked(jobs: list[Job]) -> Iterator[Metric]:
+    names, counts, sizes = user_names(uids_named_by(jobs)), Counter[tuple[str, ...]](), Counter[tuple[str, ...]]()
+    progress: dict[tuple[str, ...], float] = {}
+    for job in jobs:
+        if parking := describe_parking(job, names):
+            key = names[job.uid], parking["step"]
+            counts[key], sizes[key] = counts[key] + 1, sizes[key] + parking["bytes"]
+            if parking["progress"] is not None:
+                progress[key] = min(progress.get(key, 1), parking["progress"])
+    yield _family("user_parked_jobs", "The user's jobs that are parked, or moving.", "user step", counts.items())
+    yield _family("user_parked_bytes", "The GPU memory that those had.", "user step", sizes.items())
+    yield _family("user_parking_progress_ratio", "Of the least advanced of those moves.", "user step", progress.items())
+
+
 def _queue(snapshotter: Snapshotter, now: float) -> Iterator[Metric]:
     reader = QueueReader(snapshotter)
     state = reader.read_waiters(reader.read_holders([]))
@@ -169,6 +184,7 @@ def _queue(snapshotter: Snapshotter, now: float) -> Iterator[Metric]:
     longest_s = max([0.0, *(now - waiting_since(job) for job in state.waiters)])
     yield _single("queue_longest_wait_seconds", "How long the oldest waiter has waited.", longest_s)
     yield _single("queue_paused", "1 while the queue is paused.", bool(state.pause))
+    yield from _parked([job for job in state.holders + state.waiters + state.parked if job.parking])
 
 
 def _gpus(snapshotter: Snapshotter) -> list[Line] | None:

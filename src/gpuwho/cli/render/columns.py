@@ -5,6 +5,7 @@ from gpuwho.text import cut, inert, width, without_paths
 
 # A cell's text and its colour.
 Cell = tuple[str, str | None]
+_LONGEST_COMMAND = 30
 
 
 def _fitted(text: str, columns: int, side: str) -> str:
@@ -24,6 +25,21 @@ def heading_row(headings: str, rows: list[list[Cell]]) -> tuple[list[Cell], str]
     titles = [name.lstrip(">") * any(row[place][0] for row in rows) for place, name in enumerate(names)]
     alignment = "".join([">" if name[:1] == ">" else "$" if name == "command" else "<" for name in names])
     return cells(*titles, color=DIM), alignment
+
+
+def wrapped_note(note: Cell, style: Style) -> list[str]:
+    """Notes are wrapped and never cut, as they hold the reasons. A command in backquotes stays on one line."""
+    words, lines = list[str](), [" "]
+    for word in inert(note[0]).split(" "):
+        if words and words[-1].count("`") % 2 and len(words[-1]) < _LONGEST_COMMAND:
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    for word in words:
+        if style.columns and width(lines[-1]) + 1 + width(word) > style.columns and lines[-1].strip():
+            lines.append("   ")
+        lines[-1] += f" {word}"
+    return [style.paint(line, note[1]) for line in lines]
 
 
 def painted(style: Style, *pieces: Cell) -> str:

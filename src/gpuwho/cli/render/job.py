@@ -118,6 +118,8 @@ def summary(found: Line, verbose: bool, style: Style, about: Sequence[str] = ())
         about = [f"Slurm job {found['slurm_job']}, account {found['account'] or '-'}", *about]
     if found["slices"]:
         about = [f"on {', '.join(found['slices'])}", *about]
+    if count := found.get("parkings"):
+        about = [*about, f"parked {count} time{'s' * (count > 1)}, for {format_span(found['parked_s'])} in all"]
     lines = [
         style.paint(inert(f"{subject} of {found['user']}, {found['state']}, on GPU {indices}"), BOLD),
         f"  {_moment(found['start'])} to {until}: {format_clock(found['run_s'])}",

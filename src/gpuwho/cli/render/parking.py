@@ -16,13 +16,9 @@ def step_of(parking: "Row") -> str:
     return str(parking["step"]) + ("" if parking["progress"] is None else f" {parking['progress']:.0%}")
 
 
-def parker_of(parking: "Row") -> str:
-    return parking["by"] or "the queue"
-
-
-def what_happened(parking: "Row", now: float) -> str:
+def _what_happened(parking: "Row", now: float) -> str:
     """As the end of "job X …"."""
-    size, by = format_size(parking["bytes"]), parker_of(parking)
+    size, by = format_size(parking["bytes"]), parking["by"] or "the queue"
     by += f" for job {parking['for']}" if parking.get("for") and not parking["by"] else ""
     moved = size if parking["progress"] is None else f"{parking['progress']:.0%} of {size}"
     if parking["step"] == "parking":
@@ -32,7 +28,7 @@ def what_happened(parking: "Row", now: float) -> str:
     return f"was parked by {by} {format_span(max(now - parking['since'], 0))} ago, with {size} in host memory"
 
 
-def what_next(job_id: str, parking: "Row") -> Cell:
+def _what_next(job_id: str, parking: "Row") -> Cell:
     """A sentence, or nothing for a move that is going well."""
     if parking["step"] == "lost":
         return f"It is lost: {parking['trouble']}. Only `gpuwho cancel {job_id}` is left.", RED
@@ -46,3 +42,8 @@ def what_next(job_id: str, parking: "Row") -> Cell:
     if parking["wants_back"]:
         return "It comes back by itself, in its turn.", YELLOW
     return f"`gpuwho unpark {job_id}` brings it back.", YELLOW
+
+
+def note(subject: str, job_id: str, parking: "Row", now: float) -> Cell:
+    advice, color = _what_next(job_id, parking)
+    return f"{subject} {_what_happened(parking, now)}. {advice}".rstrip(), color

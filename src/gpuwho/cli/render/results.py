@@ -12,22 +12,20 @@ from gpuwho.units import format_span
 
 _ROWS_ON_A_TERMINAL = 100
 _COMMAND_COLUMNS = 32
-_HEADINGS = "id|user|name|>exit|>time|ended|command|log"
+_HEADINGS = "id|user|name|>exit|>time|>parked|ended|command|log"
 _NAMED_LIMIT = 3
 
 
 def _row(record: Record, user: str, command_columns: int | None) -> list[Cell]:
     job, result = record.job, record.job.result
-    if not result:
-        code = "waiting" if record.began is None else "running"
-    else:
-        code = "lost" if result.exit_code is None else str(result.exit_code)
+    code = record.state if not result else "lost" if result.exit_code is None else str(result.exit_code)
     return [
         (job.public_id, DIM),
         (user, CYAN),
         (job.name or ("" if job.label == user else job.label), None),
         (code, RED if record.has_failed else GREEN if result else None),
         ("-" if record.run_s is None else format_span(record.run_s), None),
+        (f"{format_span(record.parked_s)} ({job.parkings}x)" if job.parkings else "", None),
         (time.strftime("%m-%d %H:%M", time.localtime(min(job.ended, 1e11))) if result else "-", None),
         *cells(cut(inert(job.cmd), command_columns), record.log or ""),
     ]

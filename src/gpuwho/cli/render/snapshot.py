@@ -1,6 +1,6 @@
 """A snapshot as text."""
 
-from gpuwho.cli.render.columns import Cell, cells, lay_out
+from gpuwho.cli.render.columns import Cell, cells, lay_out, wrapped_note
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, YELLOW, Style
 from gpuwho.live.gpu_state import why_withheld
 from gpuwho.live.model import Gpu, Process, Slice, Snapshot, short_name, with_slices
@@ -108,7 +108,7 @@ def _remark(gpu: Gpu, unattributed_limit_bytes: int) -> Cell | None:
     if gpu.slices:
         return None if gpu.listed else (f"({gpu.reason})", RED)
     if gpu.state == "free":
-        return None if isinstance(gpu, Slice) else ("(idle)", DIM)
+        return None if isinstance(gpu, Slice) or gpu.parked else ("(idle)", DIM)
     is_empty_but_taken = gpu.kept_for or (gpu.slurm_jobs and not gpu.procs)
     if is_empty_but_taken or (gpu.state == "unknown" and gpu.reason != why_withheld(gpu)):
         return f"({gpu.reason})", STATE_COLORS[gpu.state]
@@ -124,6 +124,18 @@ def _process_lines(gpus: list[Gpu], style: Style, idle_after_s: float, is_long: 
         return lay_out(rows, "<>>><<$", style, indent="  ")
     names = cells("owner", "pid", "memory", "GPU", "CPU", "RAM", "time", "", "", "command", color=DIM)
     return lay_out([names, *rows], "<>>>>>><<$", style, indent="  ")
+
+
+def _parked_lines(gpu: Gpu, now: int, style: Style) -> list[str]:
+    """One that is moving is listed by the driver too, and so has its row already."""
+    from gpuwho.cli.render.parking import note
+
+    lines, listed = [], {process.pid for process in gpu.procs}
+    for each in gpu.parked:
+        row: list[Cell] = [(each.user, CYAN), (str(each.pid), DIM), (each.step, YELLOW), (each.cmd, None)]
+        lines += lay_out([row] * (each.pid not in listed), "<><$", style, indent="  ")
+        lines += wrapped_note(note(f"pid {each.pid}", each.id, each.to_dict(), now), style)
+    return lines
 
 
 def render(snapshot: Snapshot, style: Style, settings: Settings) -> list[str]:
@@ -150,6 +162,7 @@ def render(snapshot: Snapshot, style: Style, settings: Settings) -> list[str]:
         if withheld and not (isinstance(gpu, Slice) and withheld == cards_withheld):
             remarks.append((f"({withheld})", RED if gpu.failing else YELLOW))
         lines += lay_out([[remark] for remark in remarks if remark], "<", style, indent="  ")
+        lines += _parked_lines(gpu, snapshot.t, style) if gpu.parked else []
     if snapshot.waiting:
         jobs = "1 job is" if snapshot.waiting == 1 else f"{snapshot.waiting} jobs are"
         lines += lay_out([[(f"{jobs} waiting: see `gpuwho status`", YELLOW)]], "<", style)

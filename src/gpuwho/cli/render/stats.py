@@ -46,6 +46,7 @@ def overview(found: Row, style: Style) -> list[str]:
         ]
         for day in found["days"]
     ]
+    parked = [[row["label"], str(row["jobs"]), str(row["parkings"]), _span(row["parked_s"])] for row in found["parked"]]
     who, waits = ["when", "label", "class"], ["wait-p50", "wait-p90", "wait-max"]
     lost_headings = ["last-seen", "label", "class", "ran-at-least", "command"]
     day_headings = ["day", "GPU-time", "over", "GPUs-in-use", "starts", *waits, "shares"]
@@ -53,6 +54,7 @@ def overview(found: Row, style: Style) -> list[str]:
         *_table("Stopped", [*who, "after", "budget", "why", "command"], stopped, "<<<>><<", style),
         *_table("Lost: their wrapper was killed, or the machine went down", lost_headings, lost, "<<<><", style),
         *_table("Benchmarks", [*who, "took", "shared-with", "mean-load", "command"], benches, "<<<>>><", style),
+        *_table("Parked", ["label", "jobs", "parkings", "parked-for"], parked, "<>>>", style),
         *_table("Days", day_headings, days, "<>>>>>>><", style),
     ]
 

@@ -2,9 +2,9 @@
 
 import time
 
-from gpuwho.cli.render.columns import Cell, cells, heading_row, lay_out
+from gpuwho.cli.render.columns import Cell, cells, heading_row, lay_out, wrapped_note
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, RED, YELLOW, Style
-from gpuwho.text import cut, inert, width
+from gpuwho.text import cut, inert
 from gpuwho.units import format_clock, format_size, format_span
 
 TYPE_CHECKING = False
@@ -63,10 +63,9 @@ def _parked(job: "Row", style: Style) -> list[Cell]:
 
 
 def _parking_note(job: "Row", now: int) -> Cell:
-    from gpuwho.cli.render.parking import what_happened, what_next
+    from gpuwho.cli.render.parking import note
 
-    advice, color = what_next(job["id"], job["parking"])
-    return f"{job['id']} {what_happened(job['parking'], now)}. {advice}".rstrip(), color
+    return note(job["id"], job["id"], job["parking"], now)
 
 
 def _running_notes(job: "Row", now: int) -> list[Cell]:
@@ -166,22 +165,12 @@ def _waiting_notes(jobs: "list[Row]") -> list[Cell]:
     return cells(*notes, color=DIM)
 
 
-def _wrapped(note: Cell, style: Style) -> list[str]:
-    """Notes are wrapped and never cut, as they hold the reasons."""
-    lines = [" "]
-    for word in inert(note[0]).split(" "):
-        if style.columns and width(lines[-1]) + 1 + width(word) > style.columns and lines[-1].strip():
-            lines.append("   ")
-        lines[-1] += f" {word}"
-    return [style.paint(line, note[1]) for line in lines]
-
-
 def _section(title: str, headings: str, rows: list[list[Cell]], notes: list[Cell], style: Style) -> list[str]:
     if not rows:
         return []
     heading, alignment = heading_row(headings, rows)
     table = lay_out([heading, *rows], alignment, style, "  ")
-    return [style.paint(title, BOLD), *table, *[line for note in notes for line in _wrapped(note, style)]]
+    return [style.paint(title, BOLD), *table, *[line for note in notes for line in wrapped_note(note, style)]]
 
 
 def as_text(status: "Row", style: Style, only_own: bool = False) -> str:

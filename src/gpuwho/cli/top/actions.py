@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import subprocess
+import sys
 from copy import copy
 
 from gpuwho import files, places
@@ -16,11 +18,14 @@ from gpuwho.errors import GpuwhoError
 from gpuwho.history.windows import start_stop
 from gpuwho.history.windows.summary import summarise_process
 from gpuwho.history.windows.window_files import Mark
+from gpuwho.live.runtime import leases
 from gpuwho.queue.results.cancellation import cancel_all
 from gpuwho.queue.results.targets import Target
 from gpuwho.queue.state import QueueReader
 
 _LOG_BYTES, _LOG_LINES = 1 << 15, 100
+# It runs the code that is running now, and nothing from the working directory.
+_GPUWHO = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from gpuwho.cli import main; main()"
 
 
 def _target(row: JobRow, options: GlobalOptions) -> Target:
@@ -36,13 +41,17 @@ def _is_nested(proc_root: str) -> bool:
         return bool(re.search(rb"\nNSpid:\s+\d+\t", status.read()))
 
 
+def _check_pid_namespace() -> None:
+    if _is_nested(places.proc_root()) or _is_nested("/proc"):
+        raise GpuwhoError("it is in another pid namespace")
+
+
 def stop(row: Row, number: int, options: GlobalOptions) -> str:
     """Returns what to tell the user."""
     if options.simulated:
         return "The demo's jobs are made up, so nothing was stopped."
     if not isinstance(row, JobRow):
-        if _is_nested(places.proc_root()) or _is_nested("/proc"):
-            raise GpuwhoError("it is in another pid namespace")
+        _check_pid_namespace()
         is_sent = row.start_ticks is not None and signal_if_same(row.process.pid, row.start_ticks, number)
         return f"Sent {signal.Signals(number).name} to pid {row.process.pid}." if is_sent else "That process has gone."
     target = _target(row, options)
@@ -51,6 +60,27 @@ def stop(row: Row, number: int, options: GlobalOptions) -> str:
         return f"Job {target.id} has ended already."
     is_gone = cancel_all(QueueReader(options.lenient_snapshotter()), [target])
     return f"Cancelled job {target.id}." if is_gone else f"Job {target.id} has lost its GPUs, but left a process."
+
+
+def move(row: Row, deed: str, options: GlobalOptions) -> str:
+    """`deed` is park or unpark. It runs as a command of its own, because that takes the owner's uid if root asks."""
+    if options.simulated:
+        return "The demo's jobs are made up, so nothing was moved."
+    if not isinstance(row, JobRow):
+        _check_pid_namespace()
+        if not leases.is_running((row.process.pid, row.start_ticks or 0)):
+            return "That process has gone."
+        subject = [f"--pid={row.process.pid}"]
+    else:
+        subject = ["--", _target(row, options).id]
+    flags = ["--no-wait"] * (deed == "unpark") + [f"--state-dir={options.state_dir}"] * bool(options.given_state_dir)
+    command = [sys.executable, "-I", "-c", _GPUWHO, ":".join(filter(os.path.isabs, sys.path)), deed, *flags, *subject]
+    # In a session of its own, so that a move goes on if this terminal is closed.
+    done = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", start_new_session=True, check=False
+    )
+    last_line = (done.stderr if done.returncode else done.stdout).strip().rpartition("\n")[2]
+    return last_line.removeprefix("gpuwho: ") or f"`gpuwho {deed}` ended with exit {done.returncode}."
 
 
 def _log_end(path: str) -> list[str]:

@@ -47,7 +47,7 @@ class Feed:
         else:
             state = reader.read_waiters(reader.read_holders([]))
             reader.drop_the_dead(state)
-            if not (state.holders or state.waiters or pendings):
+            if not (state.holders or state.waiters or state.parked or pendings):
                 return {"paused": bool(state.pause), "waiting": 0}
             reader.describe_cards(state, self._snapshotter.without_leases())
         status = describe(state, state.verdicts(reader.settings.queue_aging_s), [], now, pendings)

@@ -1,9 +1,12 @@
 """One frame of `top`: a pure function from what is known and chosen to lines of text, with colours as escapes."""
 
+import textwrap
 from typing import NamedTuple
 
 from gpuwho.cli.render.columns import Cell, painted
+from gpuwho.cli.render.parking import note
 from gpuwho.cli.render.snapshot import STATE_COLORS, access_of, figure
+from gpuwho.cli.render.status import is_in_line
 from gpuwho.cli.terminal import BOLD, CYAN, DIM, RED, REVERSE, YELLOW, Style
 from gpuwho.cli.top.cards import draw_cards
 from gpuwho.cli.top.rows import JobRow, Row
@@ -18,6 +21,7 @@ _HELP = """\
 Tab            go to the other table
 Enter          open it: the whole command, the owner's evidence, a summary, the log
 x              signal your process, or cancel your job; it asks first
+p              park your process or job, or unpark it; it asks first
 s S r          the next order; the one before; reverse it
 /              search for words; Enter keeps the search, and Esc clears it
 m              show only your own
@@ -27,7 +31,7 @@ A card is free, busy or unknown. Unknown is never free: its line says why.
 A process's load is its own share of the card's time. CPU is in percent of a core.
 "idle" marks one that the collector has long seen do no work. A ? marks an owner who is a guess.
 """
-_HINTS = ("q quit", "? help", "↑↓ choose", "Enter open", "/ search", "s sort", "m mine", "x stop")
+_HINTS = ("q quit", "? help", "↑↓ choose", "Enter open", "/ search", "s sort", "m mine", "x stop", "p park")
 # What the cards leave for the tables, if they can: a title, the headings and a row.
 _LEAST_TABLE_LINES = 3
 # Of both tables, with their headings.
@@ -67,19 +71,32 @@ def _title(servers: list[Server], setting: Setting, style: Style) -> str:
     return painted(style, *pieces, (f"{setting.clock} ".rjust(room) * (room > len(setting.clock) + 2), DIM))
 
 
-def _footer(view: View, style: Style) -> str:
-    if isinstance(row := view.asking, JobRow):
-        tasks = f", with {row.job['tasks']} tasks that wait" * (row.job["id"] == row.job["sweep"])
-        return painted(
-            style, (inert(f" Cancel job {row.job['id']} of {row.job['user']}{tasks}? y yes, n no"), f"{BOLD};{RED}")
-        )
-    if row:
-        question = f" Signal pid {row.process.pid} of {inert(row.process.owner)[:16]}? y TERM, i INT, 9 KILL, n no"
-        return painted(style, (question, f"{BOLD};{RED}"))
-    if view.is_typing or view.message:
-        return painted(style, (inert(f" /{view.search}_" if view.is_typing else f" {view.message}"), YELLOW))
+def _question(deed: str, row: Row) -> str:
+    subject = (
+        f"job {row.job['id']} of {row.job['user']}"
+        if isinstance(row, JobRow)
+        else f"pid {row.process.pid} of {inert(row.process.owner)[:16]}"
+    )
+    if deed != "stop":
+        return f"{deed.title()} {subject}{', which freezes it' * (deed == 'park')}? y yes, n no"
+    if not isinstance(row, JobRow):
+        return f"Signal {subject}? y TERM, i INT, 9 KILL, n no"
+    tasks = f", with {row.job['tasks']} tasks that wait" * (row.job["id"] == row.job["sweep"])
+    return f"Cancel {subject}{tasks}? y yes, n no"
+
+
+def _footer(view: View, style: Style) -> list[str]:
+    """A long message takes several lines, as it may end with a reason."""
+    if view.asking and view.asking.row:
+        return [painted(style, (inert(f" {_question(view.asking.deed, view.asking.row)}"), f"{BOLD};{RED}"))]
+    if view.is_typing:
+        return [painted(style, (inert(f" /{view.search}_"), YELLOW))]
+    if view.message:
+        lines = textwrap.wrap(inert(view.message), max((style.columns or 0) - 1, 2))
+        return [painted(style, (f" {line}", YELLOW)) for line in lines]
     hints = [hint.partition(" ") for hint in (("q back", "↑↓ scroll") if view.page else _HINTS)]
-    return painted(style, *[piece for key, _, deed in hints for piece in ((f" {key}", BOLD), (f" {deed} ", DIM))])
+    pieces: list[Cell] = [piece for key, _, deed in hints for piece in ((f"  {key}", BOLD), (f" {deed}", DIM))]
+    return [painted(style, (pieces[0][0][1:], BOLD), *pieces[1:])]
 
 
 def _facts(row: Row) -> dict[str, str]:
@@ -88,7 +105,9 @@ def _facts(row: Row) -> dict[str, str]:
         return {
             "job": f"{job['id']} {job['name'] or ''}",
             "owner": f"{job['user']}, as {job['label']}, class {job['class']}",
-            "state": job["why"] if job["state"] == "running" else f"waiting: {job['why']}",
+            "state": f"waiting: {job['why']}" if is_in_line(job) else job["why"],
+            "parking": note("It", job["id"], job["parking"], row.server.document["t"])[0] if job["parking"] else "",
+            "refusal": f"It could not be parked: {job['refusal']}" if job["refusal"] else "",
             "limit": format_span(job["time_s"]) if job["time_s"] else "",
             "command": job["cmd"],
         }
@@ -139,5 +158,6 @@ def draw(servers: list[Server], view: View, setting: Setting) -> Frame:
         lines += [style.paint("─" * setting.columns, DIM), *page]
     elif left > 0:
         lines += Tables(view, len(servers) > 1, setting.idle_after_s, style).draw(processes, jobs, left)
-    lines = [_title(servers, setting, style), *(lines + [""] * room)[:room], _footer(view, style)]
+    footer = _footer(view, style)[:room] or [""]
+    lines = [_title(servers, setting, style), *(lines + [""] * room)[: room + 1 - len(footer)], *footer]
     return Frame(lines[: setting.height], max(left - 3, 1), longest_scroll)

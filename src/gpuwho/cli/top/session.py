@@ -19,6 +19,13 @@ from gpuwho.settings import load_settings
 
 # How long the first frame waits for something to show.
 _FIRST_PATIENCE_S = 0.15
+# For each deed: what is said while it is under way, and before the reason why it failed.
+_WORDS = {
+    "open": ("", "No summary"),
+    "stop": ("Stopping it…", "Not stopped"),
+    "park": ("Parking it…", "Not parked"),
+    "unpark": ("Asking it back…", "Not unparked"),
+}
 
 
 def in_background(work: Callable[[], None]) -> None:
@@ -69,24 +76,24 @@ class Session:
 
     def _carry_out(self, request: Request) -> None:
         if request.row and not self._options.hosts:
-            self._view.message = "Stopping it…" * (request.deed == "stop")
+            self._view.message = _WORDS[request.deed][0]
             in_background(partial(self._act, request, request.row))
 
     def _act(self, request: Request, row: Row) -> None:
         from gpuwho.cli.top import actions
 
         try:
-            is_stop = request.deed == "stop"
-            lines = (
-                [actions.stop(row, request.signal, self._options)]
-                if is_stop
-                else actions.more_about(row, self._options)
-            )
+            if request.deed == "open":
+                lines = actions.more_about(row, self._options)
+            elif request.deed == "stop":
+                lines = [actions.stop(row, request.signal, self._options)]
+            else:
+                lines = [actions.move(row, request.deed, self._options)]
         except (GpuwhoError, OSError) as error:
-            lines = ["", f"{'Not stopped' if is_stop else 'No summary'}: {getattr(error, 'strerror', error)}"]
+            lines = ["", f"{_WORDS[request.deed][1]}: {getattr(error, 'strerror', error)}"]
 
         def show() -> None:
-            if is_stop:
+            if request.deed != "open":
                 self._view.message = lines[-1]
             elif self._view.selected is row:
                 self._view.more = lines

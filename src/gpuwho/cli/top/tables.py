@@ -1,11 +1,13 @@
 """Drawing the processes and the queue."""
 
 from gpuwho.cli.render.columns import Cell, cells, heading_row, lay_out, painted
+from gpuwho.cli.render.parking import step_of
 from gpuwho.cli.render.snapshot import access_of, idle_mark, load_cells
-from gpuwho.cli.render.status import gpus_of, needs_of, waits_for
-from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, REVERSE, YELLOW, Style
+from gpuwho.cli.render.status import gpus_of, is_in_line, needs_of, waits_for
+from gpuwho.cli.terminal import BOLD, CYAN, DIM, GREEN, RED, REVERSE, YELLOW, Style
 from gpuwho.cli.top.rows import JobRow, ProcessRow, Row
 from gpuwho.cli.top.view import View
+from gpuwho.live.hosts.reply import Document
 from gpuwho.text import cut, inert, width
 from gpuwho.units import format_clock, format_size, format_span
 
@@ -23,6 +25,7 @@ def _process_cells(row: ProcessRow, idle_after_s: float, style: Style) -> list[C
     process, is_wide = row.process, (style.columns or 0) >= _WIDE_COLUMNS
     age = (format_clock if is_wide else format_span)(process.uptime_s) if process.start else "-"
     idle, idle_color = idle_mark(process, idle_after_s)
+    moving = "".join([step_of(each.to_dict()) for each in row.gpu.parked if each.pid == process.pid][:1])
     return [
         (row.place, BOLD),
         (_name(process.owner, style) + "?" * process.guess, CYAN),
@@ -30,23 +33,31 @@ def _process_cells(row: ProcessRow, idle_after_s: float, style: Style) -> list[C
         (format_size(process.mem), None),
         *load_cells(process),
         (age, None),
-        ("idle" if idle and not is_wide else idle, idle_color),
+        (moving or ("idle" if idle and not is_wide else idle), idle_color),
         (access_of(process) * is_wide, DIM),
         (process.cmd, None),
     ]
 
 
+def _state(job: Document) -> Cell:
+    if not (parking := job["parking"]):
+        return (f"waits: {waits_for(job)}", YELLOW) if is_in_line(job) else ("running", GREEN)
+    is_in_trouble = parking["trouble"] or not parking["kept"]
+    return step_of(parking) + ", in line" * is_in_line(job), RED if is_in_trouble else YELLOW
+
+
 def _job_cells(row: JobRow, style: Style) -> list[Cell]:
-    job, is_running = row.job, row.job["state"] == "running"
+    job, has_gpus = row.job, row.job["state"] != "waiting"
+    parked_s = job["parking"] and max(row.server.document["t"] - job["parking"]["since"], 0)
     name = job["name"] or ("" if job["label"] == job["user"] else job["label"])
     return [
         (str(job["place"] or ""), BOLD),
         (job["id"], DIM),
         (_name(job["user"], style), CYAN),
         (_name(name, style) + f" x{job['tasks']}" * (job["tasks"] > 1), None),
-        ("running", GREEN) if is_running else (f"waits: {waits_for(job)}", YELLOW),
-        (gpus_of(job, 8) if is_running else needs_of(job), None),
-        (format_span(job["held_s"] if is_running else job["waited_s"] or 0), None),
+        _state(job),
+        (gpus_of(job, 8) if has_gpus else needs_of(job), None),
+        (format_span(parked_s if job["parking"] else job["held_s"] if has_gpus else job["waited_s"] or 0), None),
         (job["cmd"], None),
     ]
 
@@ -93,7 +104,8 @@ class Tables:
         if jobs and height < 6:
             for_jobs = height - 1 if view.position_in(jobs) is not None or not processes else min(1, height - 1)
         filters = ", only mine" * view.only_mine + f", with {inert(view.search)}" * bool(view.search)
-        waiting = sum(isinstance(row, JobRow) and row.job["state"] == "waiting" for row in jobs)
+        count = [row.job["state"] for row in jobs if isinstance(row, JobRow)].count
+        parked = f", {count('parked')} parked" * bool(count("parked"))
         lines = self._table(f"Processes: {len(processes)}{filters}", _PROCESS_HEADINGS, processes, height - for_jobs)
-        title = f"Queue: {len(jobs) - waiting} running, {waiting} waiting{filters}"
+        title = f"Queue: {count('running')} running, {count('waiting')} waiting{parked}{filters}"
         return lines + (self._table(title, _JOB_HEADINGS, jobs, for_jobs) if for_jobs > 0 else [])

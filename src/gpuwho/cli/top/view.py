@@ -12,7 +12,7 @@ _SEARCH_LIMIT = 200
 
 
 class Request(NamedTuple):
-    """What a key asks for: `quit`, `open`, or `stop` with a signal for a process."""
+    """What a key asks for: `quit`, `open`, `park`, `unpark`, or `stop` with a signal for a process."""
 
     deed: str
     row: Row | None = None
@@ -26,7 +26,8 @@ class View:
         self.selected: Row | None = None
         """It stays the same process or job while rows come and go. If that has gone, no row is selected."""
         self._position = -1
-        self.asking: Row | None = None
+        self.asking: Request | None = None
+        """What has yet to be confirmed."""
         self.page: str | None = None
         """`help` or `row`, in place of the tables."""
         self.more: list[str] = []
@@ -52,10 +53,10 @@ class View:
     def press(self, key: str, servers: list[Server], page_rows: int, longest_scroll: int) -> Request | None:
         """`key` is a character, or a name such as `up`."""
         self.message, move = "", (_MOVES | {"page up": -page_rows, "page down": page_rows, " ": page_rows}).get(key)
-        if row := self.asking:
+        if asked := self.asking:
             self.asking = None
-            is_yes = key.lower() in ("y" if isinstance(row, JobRow) else SIGNALS) and len(key) == 1
-            return Request("stop", row, SIGNALS[key.lower()]) if is_yes else None
+            answers = SIGNALS if asked.deed == "stop" and not isinstance(asked.row, JobRow) else ["y"]
+            return asked._replace(signal=SIGNALS[key.lower()]) if key.lower() in answers else None
         if self.is_typing:
             self._type(key)
         elif key in ("q", "Q") and not self.page:
@@ -66,7 +67,7 @@ class View:
             self.scroll = min(max(self.scroll + move, 0), longest_scroll)
         elif self.page and key in ("q", "Q", "?", "h", "escape", "enter", "backspace"):
             self.page = None
-        elif not self.page or (self.page == "row" and key == "x"):
+        elif not self.page or (self.page == "row" and key in ("x", "p")):
             return self._press_in_tables(key, move, *self.tables(servers))
         return None
 
@@ -85,9 +86,9 @@ class View:
             goal = here + move if move else len(processes) if jobs and here < len(processes) else 0
             self._position = min(max(goal, 0), len(rows) - 1)
             self.selected = rows[self._position]
-        elif key in ("enter", "x", "delete"):
+        elif key in ("enter", "x", "delete", "p"):
             if position is not None:
-                return self._open(rows[position]) if key == "enter" else self._ask(rows[position])
+                return self._open(rows[position]) if key == "enter" else self._ask(rows[position], key)
             self.message = (
                 "That has gone, or is hidden." if self.selected else "Choose a row first, with the arrow keys."
             )
@@ -105,11 +106,12 @@ class View:
         self.page, self.scroll, self.more, self.selected = "row", 0, [], row
         return Request("open", row)
 
-    def _ask(self, row: Row) -> Request | None:
+    def _ask(self, row: Row, key: str) -> Request | None:
+        deed = "stop" if key != "p" else "unpark" if isinstance(row, JobRow) and row.job["parking"] else "park"
         if not self._can_stop:
-            self.message = f"To stop it, run gpuwho top on {row.server.name}."
+            self.message = f"To {deed} it, run gpuwho top on {row.server.name}."
         elif row.is_mine or row.server.document["uid"] == 0:
-            self.asking = row
+            self.asking = Request(deed, row)
         else:
             self.message = "That is another user's."
         return None

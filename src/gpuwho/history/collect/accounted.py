@@ -18,9 +18,12 @@ def note_seen(checkpoint: Checkpoint, card: str, pid: int, moment: float) -> Non
     checkpoint.accounted[f"{card}/{pid}"] = max(checkpoint.accounted.get(f"{card}/{pid}", 0.0), moment)
 
 
-def note_record(checkpoint: Checkpoint, card: str, record: AccountingRecord) -> None:
-    """The record's own start needs no tolerance, which would hide the next process to get this pid."""
-    checkpoint.accounted[f"{card}/{record.pid}"] = record.start - TOLERANCE_S + 1e-3
+def note_record(checkpoint: Checkpoint, card: str, record: AccountingRecord, stay_begin: float = 0.0) -> None:
+    """The record's own start needs no tolerance, which would hide the next process to get this pid.
+
+    It may span several stays of a process that was parked, and no other record of those is to count either.
+    """
+    checkpoint.accounted[f"{card}/{record.pid}"] = max(record.start, stay_begin) - TOLERANCE_S + 1e-3
 
 
 def is_dealt_with(checkpoint: Checkpoint, card: str, record: AccountingRecord) -> bool:

@@ -31,7 +31,7 @@ def _sighting(process: Process, gpu: Gpu, hidden: bool, redact: Callable[[str], 
     _place(who, unit)
     who.account = next((job.account for job in (*unit.slurm_jobs, *gpu.slurm_jobs) if job.id == p.job), None)
     # With several of the owner's jobs on one card, only a walk of the process tree could tell which.
-    if len(leases := [lease.id for lease in unit.leases if lease.user == p.owner]) == 1:
+    if len(leases := [lease.id for lease in unit.leases if lease.user == p.owner and not lease.is_adopted]) == 1:
         who.queue_job = leases[0]
     return Sighting(p.pid, p.record.start_ticks, p.start, who, p.mem, hidden=hidden)
 
@@ -41,7 +41,9 @@ def _holds(gpu: Gpu) -> list[Hold]:
     found: dict[object, Hold] = {}
     for unit in with_slices([gpu]) if gpu.uuid else ():
         hold = partial(Hold, gpu=gpu.index, uuid=gpu.uuid or "", first_s=0, held_s=0)
-        own = [hold(owner=each.user, access="shell", queue_job=each.id) for each in unit.leases if not unit.slices]
+        # A job that is being parked or brought back pays only for as long as the driver lists it.
+        leases = [each for each in unit.leases if not (unit.slices or each.is_moving or each.is_adopted)]
+        own = [hold(owner=each.user, access="shell", queue_job=each.id) for each in leases]
         own += [
             hold(owner=job.user, access="slurm", job=job.id, account=job.account)
             for job in unit.slurm_jobs

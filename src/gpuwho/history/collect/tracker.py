@@ -221,10 +221,10 @@ class Tick:
         self._checkpoint.open.append(stay)
 
     def _end(self, stay: OpenStay, card: str, listing: Listing, record: AccountingRecord | None) -> None:
-        # A record may be of an earlier or a later process with the same pid.
+        # A record may be of an earlier or a later process with the same pid, or of this one before it was parked.
         last_seen, slack_s = stay.seen - stay.step_s, accounted.TOLERANCE_S
-        if record and record.start <= last_seen + slack_s and record.end >= stay.t0 - slack_s:
-            accounted.note_record(self._checkpoint, card, record)
+        if record and record.start <= last_seen + slack_s and record.end >= max(stay.t0, last_seen) - slack_s:
+            accounted.note_record(self._checkpoint, card, record, stay.t0)
         else:
             record = None
             if listing.records is not None:

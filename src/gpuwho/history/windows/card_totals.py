@@ -21,6 +21,7 @@ from gpuwho.history.store.gauge_files import (
     XID_STATE,
     Row,
 )
+from gpuwho.history.windows.absences import Absences
 from gpuwho.history.windows.counters import Advance, CounterTotals
 from gpuwho.history.windows.window_files import Mark
 
@@ -74,6 +75,9 @@ class CardTotals:
         self, card: Device, begin: float, end: float, last: Mark | None, stay_ids: frozenset[str] = frozenset()
     ) -> None:
         self.card, self.begin, self.end, self.stay_ids = card, begin, end, stay_ids
+        self.absences = Absences()
+        """To be set before anything is added."""
+        self._is_absent = False
         self.spreads = {name: Spread() for name in GAUGES}
         self.counters = CounterTotals()
         self.observed_s = 0.0
@@ -113,6 +117,8 @@ class CardTotals:
             self.observed_s += overlap_s
             if row[_ENERGY] == FROM_POWER and type(watts := row[_MEAN_POWER]) in _NUMBERS and 0 <= watts <= _WATT_LIMIT:
                 self.joules, self.powered_s = self.joules + watts * overlap_s, self.powered_s + overlap_s
+        if self.absences.spans and self._is_left_out(row, first):
+            return
         if self.stay_ids:
             is_own = any(stay_id in row[STAYS] for stay_id in self.stay_ids)
         else:
@@ -137,6 +143,17 @@ class CardTotals:
         if len(self._rows) >= _BATCH_SIZE:
             self._flush()
 
+    def _is_left_out(self, row: Row, first: float) -> bool:
+        """The counters stop at the first row of an absence, and start again at the first after it."""
+        is_absent = self.begin <= first <= self.end and self.absences.cover(first, first)
+        is_absent = is_absent and not any(stay_id in row[STAYS] for stay_id in self.absences.own_ids)
+        if is_absent != self._is_absent and first <= self.end:
+            self._add_counters(first, row[FIRST_COUNTER:ROW_LENGTH])
+        if is_absent:
+            self.counters.skip()
+        self._is_absent = is_absent
+        return is_absent
+
     def _add_counters(self, moment: float, readings: Sequence[object]) -> None:
         self._flush()
         self.counters.add([moment], [[reading] for reading in readings])
@@ -146,9 +163,10 @@ class CardTotals:
         self._flush()
         if self.awaits_reading:
             self._add_counters(self.end, [NOT_SAMPLED] * len(COUNTERS))
-        self.incidents = sorted(
-            (i for i in self.incidents if self.begin <= i[0] <= self.incidents_until), key=lambda i: i[0]
-        )
+        within = [each for each in self.incidents if self.begin <= each[0] <= self.incidents_until]
+        # Whole seconds leave it open whose the ones at the edges were, so those are kept.
+        own = [each for each in within if not self.absences.cover(each[0] - 1, each[0] + 1)]
+        self.incidents = sorted(own, key=lambda each: each[0])
 
     def _flush(self) -> None:
         rows, moments, self._rows, self._moments = self._rows, self._moments, [], []

@@ -48,6 +48,9 @@ class _Counter:
             self.jumped |= after < before or not possible
         self._latest = known[-1] if known else self._latest
 
+    def skip(self) -> None:
+        self._latest = None
+
     def advance(self, interrupted: bool) -> Advance:
         partial = self._amount is not None and (interrupted or self.jumped or not all(self._ends_read))
         return Advance(self._amount, partial, self._reason)
@@ -72,6 +75,11 @@ class CounterTotals:
         for counter, values in zip(self._counters.values(), columns, strict=False):
             counter.add(moments, values, not self.has_readings)
         self.has_readings = True
+
+    def skip(self) -> None:
+        """What they gain until the next reading does not count."""
+        for counter in self._counters.values():
+            counter.skip()
 
     @property
     def interruption(self) -> str | None:

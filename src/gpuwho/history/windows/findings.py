@@ -51,7 +51,9 @@ def health(totals: CardTotals, figures: Line) -> Line:
 def notes(totals: CardTotals, figures: Line) -> list[str]:
     card, said = f"GPU {figures['index']}", []
     run_s, overrun_s = totals.end - totals.begin, totals.incidents_until - totals.end
-    util = figures["sm_util"]
+    if absent_s := totals.absences.seconds_until(totals.end):
+        said.append(f"it was off {card} for {format_span(absent_s)}, as when parked: the figures leave that time out")
+    run_s, util = run_s - absent_s, figures["sm_util"]
     if figures["samples"] >= _IDLE_FROM_SAMPLES and util and util["mean"] < _IDLE_BELOW_PERCENT:
         said.append(f"{card} sat idle: its mean utilization was {util['mean']:g}%")
     # A slowdown for low utilization is no throttling: the card lowers its clocks because it has little to do.

@@ -9,6 +9,7 @@ from gpuwho.history import Warn
 from gpuwho.history.query.stays import Stay, StayReader
 from gpuwho.history.store.checkpoint import Checkpoint, load_checkpoint_if_sound
 from gpuwho.history.store.reassignments import read_reassignments
+from gpuwho.history.windows.absences import find_absences
 from gpuwho.history.windows.window_files import Window
 from gpuwho.units import MIB
 
@@ -28,12 +29,17 @@ def peak_mib(stay: Stay) -> float | None:
 
 
 def mean_util(stays: list[Stay]) -> float | None:
-    """Percent of a card that these stays kept busy together, from the first's begin to the last's end."""
+    """Percent of a card that these stays kept busy together, from the first's begin to the last's end.
+
+    Absences are left out.
+    """
     total = card_s = 0.0
     for card in {stay.device.key for stay in stays}:
         here = [(stay, util) for stay in stays if stay.device.key == card and (util := _util(stay)) is not None]
         total += sum(util * max(last_seen(stay) - stay.begin, 1) for stay, util in here)
-        card_s += max(max(last_seen(stay) for stay, _ in here) - min(stay.begin for stay, _ in here), 1) if here else 0
+        if rated := [stay for stay, _ in here]:
+            end = max(map(last_seen, rated))
+            card_s += max(end - min(stay.begin for stay in rated) - find_absences(rated).seconds_until(end), 1)
     return min(round(total / card_s, 1), 100) if card_s else None
 
 

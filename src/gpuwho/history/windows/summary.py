@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 
-from gpuwho.errors import InputError
+from gpuwho import places
+from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.history import Line, Warn
 from gpuwho.history.query.stays import Stay
 from gpuwho.history.store import gauge_files
@@ -11,9 +12,11 @@ from gpuwho.history.store.checkpoint import Checkpoint, load_checkpoint_if_sound
 from gpuwho.history.store.lines import collection_paused
 from gpuwho.history.times import format_moment
 from gpuwho.history.windows import figures
+from gpuwho.history.windows.absences import Absences, find_absences
 from gpuwho.history.windows.card_totals import CardTotals
 from gpuwho.history.windows.processes import card_of, last_seen, mean_util, own_stays, read_stays
 from gpuwho.history.windows.window_files import Mark, Marks, Window
+from gpuwho.live.runtime.leases import read_leases
 from gpuwho.procs.clock import Clock
 from gpuwho.procs.user_names import user_names
 
@@ -22,6 +25,7 @@ MarkNow = Callable[[set[str]], Mark]
 
 # Lines are filed by their own clock, which may have been stepped, and a row can outlast its line's minute.
 _FILE_MARGIN_S = 3600
+_UNSEEN_PARKING = "no collector saw it leave its card, so the figures include the time for which it was parked"
 _WHOLE_CARD = "a slice has no readings of its own: energy, gauges and health are the whole card's"
 
 
@@ -51,7 +55,12 @@ def _add_gauges(
 def _present(totals: CardTotals, stays: list[Stay]) -> list[Stay]:
     """The stays that the gauge rows list, and those that surely overlap although the log has only whole seconds."""
     sampled, here = totals.sampled_ids(), [stay for stay in stays if card_of(stay).is_same(totals.card)]
-    present = [s for s in here if s.id in sampled or (s.begin + 1 <= totals.end and last_seen(s) >= totals.begin)]
+
+    def overlaps(stay: Stay) -> bool:
+        is_meanwhile = stay.id not in totals.absences.own_ids and totals.absences.cover(stay.begin, last_seen(stay))
+        return stay.begin + 1 <= totals.end and last_seen(stay) >= totals.begin and not is_meanwhile
+
+    present = [stay for stay in here if stay.id in sampled or overlaps(stay)]
     return sorted(present, key=lambda stay: (stay.begin, stay.who.pid))
 
 
@@ -88,16 +97,21 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
     last = window.stop or mark_now({card.key for card in window.cards})
     head = describe_window(window, user_names({window.uid})[window.uid], last.clock)
     begin, end = window.start.clock.now, window.start.clock.now + head["run_s"]
-    all_totals = [CardTotals(card, begin, end, last) for card in window.cards]
-    for totals in all_totals:
-        totals.ends_by_row = bool(window.stop) and not has_marks
-        if has_marks:
-            totals.add_mark(window.start, begin, "at the start")
-    _add_gauges(state_dir, all_totals, window.start.clock, checkpoint, warn)
-    for totals in all_totals:
-        if not totals.ends_by_row:
-            totals.add_mark(last, end, "at the stop" if window.stop else "now")
-        totals.finish()
+
+    def sum_up(all_absences: list[Absences]) -> list[CardTotals]:
+        all_totals = [CardTotals(card, begin, end, last) for card in window.cards]
+        for totals, absences in zip(all_totals, all_absences, strict=True):
+            totals.ends_by_row, totals.absences = bool(window.stop) and not has_marks, absences
+            if has_marks:
+                totals.add_mark(window.start, begin, "at the start")
+        _add_gauges(state_dir, all_totals, window.start.clock, checkpoint, warn)
+        for totals in all_totals:
+            if not totals.ends_by_row:
+                totals.add_mark(last, end, "at the stop" if window.stop else "now")
+            totals.finish()
+        return all_totals
+
+    all_totals = sum_up([Absences()] * len(window.cards))
     latest = max(end, last.clock.now) + _FILE_MARGIN_S
     # If the gauge rows cover the whole window they list every stay, and the log is read only until those are found.
     is_whole = all(totals.observed_s >= end - begin - 0.5 for totals in all_totals)
@@ -107,7 +121,16 @@ def summarise_window(state_dir: str, window: Window, mark_now: MarkNow, warn: Wa
     )
     present = [_present(totals, stays) for totals in all_totals]
     own = own_stays(window, head["user"], [s for here in present for s in here])
-    summary = _conclude(head, all_totals, present, own)
+    all_absences = [
+        find_absences([stay for stay in own if card_of(stay).is_same(card)], bool(window.parkings))
+        for card in window.cards
+    ]
+    # Few jobs have any, and only the first reading tells which stays to look for.
+    if was_absent := any(absences.spans for absences in all_absences):
+        all_totals = sum_up(all_absences)
+        present = [_present(totals, stays) for totals in all_totals]
+    summary = _conclude(head | {"parkings": window.parkings, "parked_s": window.parked_s}, all_totals, present, own)
+    summary["notes"][:0] = [_UNSEEN_PARKING] * bool(window.parkings and not was_absent)
     summary["notes"][:0] = [_WHOLE_CARD] * bool(window.slices)
     cause = "its epilog never ran" if window.slurm else "its wrapper was killed"
     summary["notes"][:0] = [f"the job was lost: {cause}, so its end is its last sign"] * window.lost
@@ -140,6 +163,14 @@ def _slurm_job_of(state_dir: str, stay: Stay, warn: Warn) -> Line:
     return {"slurm_job": runs[-1].job if runs else stay.who.job, "account": runs[-1].account if runs else None}
 
 
+def _is_parked(stay: Stay) -> bool:
+    try:
+        jobs = read_leases(places.runtime_dir())[0]
+    except GpuwhoError:
+        return False
+    return any(job.parking and (job.uid, job.parking.process[0]) == (stay.who.uid, stay.who.pid) for job in jobs)
+
+
 def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkNow, warn: Warn) -> Line:
     checkpoint, now = load_checkpoint_if_sound(state_dir, warn), time.time()
     stays = read_stays(state_dir, 0, now, checkpoint, lambda stay: stay.who.pid == pid, warn)
@@ -152,6 +183,7 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
         end = last.clock.now if last and device.key in running else max(map(last_seen, here))
         stay_ids = frozenset(stay.id or "" for stay in here)
         all_totals.append(CardTotals(device, min(stay.begin for stay in here), end, last, stay_ids))
+        all_totals[-1].absences = find_absences(here)
     _add_gauges(state_dir, all_totals, None, checkpoint, warn)
     for totals in all_totals:
         if last and totals.card.key in running and totals.card.key in last.counters:
@@ -172,6 +204,7 @@ def summarise_process(state_dir: str, pid: int, gpus: list[int], mark_now: MarkN
     head["slices"] = list(dict.fromkeys([stay.device.key for stay in own if stay.device.parent]))
     notes += [_WHOLE_CARD] * bool(head["slices"])
     state = "running" if running else "unknown" if any(stay.listed for stay in own) else "finished"
+    state = "parked" if state == "finished" and _is_parked(own[-1]) else state
     notes += ["the collector has stopped, so its end is only when it was last seen"] * (state == "unknown")
     head |= {"state": state, "start": int(begin), "end": None if running else int(end)}
     summary = _conclude(head | {"run_s": round(end - begin, 3)}, all_totals, present, own)

@@ -55,6 +55,9 @@ class Window(NamedTuple):
     """The job whose prolog opened it."""
     slices: tuple[str, ...] = ()
     """The ids of the slices that it is for. Counters and gauges are a card's, so `cards` has their cards."""
+    parkings: int | None = None
+    parked_s: float | None = None
+    """These two are known only of a job of the queue. Not stored."""
 
 
 def check_id(job_id: object) -> str:

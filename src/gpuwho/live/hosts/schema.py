@@ -58,6 +58,7 @@ _GPU = _keys(
     _each(_Whole | None, "temperature_c sm_clock_mhz mem_clock_mhz fan_percent")
     | _each(_Figure | None, "power_w power_limit_w")
     | {"unavailable": dict[_Word, _Word] | None}
+    | {"parked": _list(_keys("Parked", **_PARKING, id=_Word, uid=_Whole, user=_Word, cmd=_Text))}
     | {"throttled": list[_Word] | None, "filtered_out": _Whole, "vendor": _Word, "slices": _list(_SLICE, 64)},
     **_each(_Whole | None, "util mem_used mem_total mem_free mem_unattributed"),
     **_each(_Text | None, "uuid failing drained kept_for") | {"index": _Whole, "name": _Word, "reason": _Text},

@@ -38,7 +38,7 @@ def summarise(snapshot: "Snapshot") -> dict[str, str]:
 
 def redacted(document: "dict[str, Any]", redact: "Callable[[str], str]") -> "dict[str, Any]":
     for gpu in document["gpus"]:
-        for process in gpu["procs"]:
+        for process in gpu["procs"] + gpu.get("parked", []):
             process["cmd"] = redact(process["cmd"])
     return document
 

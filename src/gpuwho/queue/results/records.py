@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gpuwho import kvlines
+from gpuwho.live.parked import parked_s
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import COMMAND_LIMIT, LABEL_LIMIT, Job, Result, parse_result
 from gpuwho.live.runtime.shared_folders import LEASES, QUEUE, names_in
@@ -34,10 +35,20 @@ class Record(NamedTuple):
             return None
         return max((self.job.ended if self.job.result else time.time()) - self.began, 0)
 
+    @property
+    def state(self) -> str:
+        if self.job.result:
+            return "done"
+        return "waiting" if self.began is None else "parked" if self.job.state == "parked" else "running"
+
+    @property
+    def parked_s(self) -> float:
+        return parked_s(self.job, self.job.ended if self.job.result else time.time())
+
     def outcome(self) -> str:
         """As the end of "job X …"."""
         if not (result := self.job.result):
-            return "is waiting" if self.began is None else "is running"
+            return f"is {self.state}"
         if result.ending == "lost":
             return "was lost: its wrapper was killed, or the machine went down"
         if result.ending == "stopped":
@@ -57,7 +68,7 @@ class Record(NamedTuple):
             "sweep": sweep if number else None,
             "task": int(number) if number else None,
             "name": job.name or None,
-            "state": "done" if job.result else "waiting" if self.began is None else "running",
+            "state": self.state,
             "uid": job.uid,
             "user": user,
             "label": job.label,
@@ -68,24 +79,30 @@ class Record(NamedTuple):
             "started": None if self.began is None else int(self.began),
             "ended": int(job.ended) if job.result else None,
             "run_s": None if self.run_s is None else round(self.run_s, 3),
+            "parkings": job.parkings,
+            "parked_s": round(self.parked_s, 3),
             "attempts": self.attempts,
             "uuids": list(job.gpus),
             "log": self.log,
         }
 
 
-def task_record(journal: Journal, number: int) -> Record:
+def task_record(journal: Journal, number: int, runtime_dir: str) -> Record:
     plan, latest = journal.plan, journal.attempts.get(number) or Attempt()
     job, attempt = plan.job.copy(), Attempt() if number in journal.waiting else latest
     job.task, job.id, job.cmd = plan.task_id(number), attempt.run or job.id, (attempt.cmd or job.cmd)[:COMMAND_LIMIT]
     job.gpus, job.pids, job.result = attempt.gpus, attempt.pids, attempt.result
     job.ended = attempt.ended or attempt.began or 0.0
+    job.parkings, job.parked_s = attempt.parkings, attempt.parked_s
+    if number in journal.running and (lease := leases.read_lease(runtime_dir, job.id)) and lease.uid == job.uid:
+        job.state, job.parking, job.parkings, job.parked_s = lease.state, lease.parking, lease.parkings, lease.parked_s
     log = plan.fill(plan.log, number) if latest.count or not attempt.result else None
     return Record(job, attempt.began, latest.count, log, not attempt.result or attempt.result.ending != "lost")
 
 
 def live_record(job: Job) -> Record:
-    return Record(job, None if job.state in ("waiting", "claimed") and not job.command else job.since - job.held_s)
+    is_waiting = job.state in ("waiting", "claimed") and not job.command
+    return Record(job, None if is_waiting else job_log.first_granted(job))
 
 
 def live_jobs(runtime_dir: str) -> list[Job]:
@@ -97,6 +114,7 @@ def _logged(uid: int, line: dict[str, str], gpus: str) -> Record:
     job = Job(line["id"][:32], uid).finished(parse_result(line), kvlines.number(line["t"]))
     job.label, job.job_class, job.cmd = line["label"][:LABEL_LIMIT], line["class"][:16], line["cmd"][:COMMAND_LIMIT]
     job.gpus, job.pids = tuple(kvlines.items(gpus)), tuple(map(int, kvlines.items(line.get("pids", ""))))
+    job.parkings, job.parked_s = job_log.parkings_in(line)
     return Record(job, max(job.ended - kvlines.number(line["run_s"]), 0) if line["ev"] == "job" else None)
 
 
@@ -106,6 +124,17 @@ def _unfinished(state_dir: str, runtime_dir: str) -> Iterator[Record]:
             yield Record(job.finished(Result("lost"), seen), live_record(job).began, is_end_known=False)
         else:
             yield live_record(job)
+
+
+def by_queue_id(state_dir: str, runtime_dir: str, uid: int, job_id: str, since: float) -> Record | None:
+    """Of a job, or of one attempt at a task, that has its lanes or has ended since then."""
+    if (job := leases.read_lease(runtime_dir, job_id)) and job.uid == uid:
+        return live_record(job)
+    for author, line in job_log.read_since(state_dir, since):
+        if (author, line.get("id"), line.get("ev")) == (uid, job_id, "job"):
+            with contextlib.suppress(KeyError, ValueError):
+                return _logged(uid, line, "")
+    return None
 
 
 def run_records(state_dir: str, runtime_dir: str, since: float) -> list[Record]:

@@ -101,7 +101,7 @@ class Submitted(Target):
         return self.journal.is_done(self.number)
 
     def records(self) -> list[Record]:
-        return [task_record(self.journal, number) for number in self.numbers]
+        return [task_record(self.journal, number, self._runtime_dir) for number in self.numbers]
 
     def is_stranded(self) -> bool:
         pending = read_pending(self.job.uid, self.folder, self.job.id)

@@ -12,6 +12,7 @@ from gpuwho import files, kvlines
 from gpuwho.errors import GpuwhoError
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import COMMAND_LIMIT, Job, Result, parse_job, parse_result
+from gpuwho.queue.job_log import parkings_in
 from gpuwho.queue.submitted.arrays import parse_array
 
 SUFFIX = ".journal"
@@ -58,6 +59,7 @@ class Attempt:
     """Of the task's attempts: all, and those since it was last rerun."""
     gpus: tuple[str, ...] = ()
     pids: tuple[int, ...] = ()
+    parkings, parked_s = 0, 0.0
     cmd: str | None = None
     result: Result | None = None
     cancelled: str | None = None
@@ -142,8 +144,11 @@ class Journal:
         self.append({"ev": "start", "task": number, "run": job.id, "gpus": job.gpus, "cmd": cmd}, is_durable=True)
         return number in self.running and self.attempts[number].run == job.id
 
-    def end(self, number: int, run: str | None, result: Result, pids: tuple[int, ...] = ()) -> None:
-        self.append({"ev": "end", "task": number, "run": run, "pids": pids or None} | result.to_fields())
+    def end(self, number: int, run: str | None, result: Result, job: Job | None = None) -> None:
+        """`job` has what its wrapper saw."""
+        line: dict[str, object] = {"ev": "end", "task": number, "run": run, "pids": (job and job.pids) or None}
+        line |= {"parkings": job.parkings, "parked_s": job.parked_s} if job and job.parkings else {}
+        self.append(line | result.to_fields())
 
     def cancel(self, number: int | None, why: str, only_waiting: bool = False) -> None:
         """Without a number, all. Stopping those that run is for the caller."""
@@ -175,6 +180,7 @@ class Journal:
             is_open = number in self.running or (attempt.result and not attempt.ended)
             if attempt.run == line["run"] and is_open and number not in self.waiting:
                 attempt.ended, attempt.pids = moment, tuple(map(int, kvlines.items(line.get("pids", ""))))
+                attempt.parkings, attempt.parked_s = parkings_in(line)
                 self._finish(number, result)
         elif line["ev"] == "cancel":
             why = line["why"][:COMMAND_LIMIT]

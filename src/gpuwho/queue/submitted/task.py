@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuwho.errors import GpuwhoError
+from gpuwho.live.parked import parked_s
+from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job, Result
 from gpuwho.queue import job_files
 from gpuwho.queue.submitted.journal import Journal
@@ -95,9 +97,12 @@ class Task(Hooks):
         return self._journal.attempts[self._grant.number].cancelled
 
     def on_result(self, job: Job) -> None:
+        stored = leases.read_job(leases.lease_path(self._place.reader.runtime_dir, job.id), job.id)
+        if stored and stored.uid == job.uid:
+            job.parkings, job.parked_s = stored.parkings, parked_s(stored, job.ended)
         # On a full disk the task will count as lost.
         with contextlib.suppress(GpuwhoError, OSError):
-            self._journal.end(self._grant.number, job.id, job.result or Result("lost"), job.pids)
+            self._journal.end(self._grant.number, job.id, job.result or Result("lost"), job)
         # The process that follows a task's survivors is another one.
         if self._is_reusable and os.getpid() == self._pid and job.result and job.result.ending != "lost":
             self._on_nearly_free()

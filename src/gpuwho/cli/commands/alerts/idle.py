@@ -55,6 +55,10 @@ def _lines(holds: list[IdleHold], least_s: float, prices: Prices, style: Style) 
         cost = inert(prices.money(sum((hold.cost for hold in priced if hold.cost), Decimal("0.00"))))
         at_least = "at least " * (len(priced) < len(holds))
         lines.append(f"{at_least}{size} is held idle, which has cost {at_least}{cost} so far")
+    if pids := [hold.process["pid"] for hold in holds if hold.may_be_parked]:
+        command = f"`gpuwho park --pid {pids[0] if len(holds) == 1 else 'PID'}`"
+        which = f" (pid {', '.join(map(str, pids))})" * (len(pids) < len(holds))
+        lines.append(f"{command} frees a process's GPU memory and keeps its work{which}")
     return lines
 
 

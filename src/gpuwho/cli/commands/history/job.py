@@ -114,7 +114,9 @@ class Show(Options):
                     raise
                 write(queue_job.show(target, self, self.json, self.verbose, mark_now))
                 return
-            found = summarise_window(self.state_dir, window, mark_now, warn_once)
+            found = summarise_window(
+                self.state_dir, queue_job.with_parkings(window, self.state_dir), mark_now, warn_once
+            )
         write(encode(found) + "\n" if self.json else summary(found, self.verbose, Style(self.no_color)))
 
 

@@ -30,10 +30,12 @@ def main(options: Options) -> None:
         found["labels"] = stats.pace_rows(lines)
     else:
         lost = [(job, hold) for job, hold in lost_jobs(options.state_dir, places.runtime_dir()) if job.ended >= since]
-        holders = [job for job in read_leases(places.runtime_dir())[0] if job.state == "held"]
-        unlogged = [job_log.Hold.of_holder(job, now) for job in holders] + [hold for _, hold in lost if hold]
+        leased = [job for job in read_leases(places.runtime_dir())[0] if not job.is_adopted]
+        unlogged = [hold for job in leased for hold in job_log.unlogged_holds(job, now)]
+        unlogged += [hold for _, hold in lost if hold]
         found["stopped"], found["benches"] = stats.notable_jobs(lines)
         found["lost"] = stats.lost_rows([job for job, _ in lost])
+        found["parked"] = stats.parked_rows(lines, leased, now)
         found["days"] = stats.day_rows(job_log.holds_in(lines) + unlogged, since, now)
     if options.json:
         write(encode(found) + "\n")

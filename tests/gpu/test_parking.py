@@ -53,7 +53,7 @@ def kernels_run(job):
 
 def test_a_training_run_yields_to_a_larger_job_and_ends_bit_for_bit(server, lot, cuda_program):
     python = shutil.which("python3")
-    if subprocess.run([python, "-c", "import importlib.util as u; assert u.find_spec('torch')"]).returncode:
+    if subprocess.run([python, "-c", "import importlib.util as u; assert u.find_spec('torch')"], check=False).returncode:
         pytest.skip("needs PyTorch")
     server.variables |= {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "USER": "owner", "HOME": "/nonexistent"}
 
@@ -96,7 +96,8 @@ def test_a_job_that_keeps_synchronising_survives_cycles_and_killed_keepers(serve
             result = ended(command)
             assert result.returncode == 0, (cycle, kills, result.stderr)
             assert lot.listed() == [job.pid] * (action == "unpark")
-        assert (count := kernels_run(job)) > 0
+        before, count = count, kernels_run(job)
+        assert count >= before
     print(f"\n{CYCLES} cycles, {count} kernels; killed {len(kills)} times: {kills}")
     assert {step for step, _ in kills} == {"out", "back"}
 

@@ -1,4 +1,7 @@
-"""Take GPUs out of use, and let their jobs finish; needs root or the queue's admin group."""
+"""Take GPUs out of use, and let their jobs finish.
+
+It needs root or the queue's admin group.
+"""
 
 import os
 

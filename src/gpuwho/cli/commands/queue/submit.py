@@ -1,4 +1,4 @@
-"""Queue a command or a sweep to run later, print its id, and return.
+"""Queue a command or a sweep, print its id, and return.
 
 It runs as you, in this folder and environment, and its output goes to a log.
 """

@@ -1,4 +1,7 @@
-"""Put drained or failing GPUs back into use; needs root or the queue's admin group."""
+"""Put drained or failing GPUs back into use.
+
+It needs root or the queue's admin group.
+"""
 
 from gpuwho import places
 from gpuwho.cli.commands.queue.drain import check_may_drain

@@ -147,7 +147,7 @@ class ThreadHold:
             self._running.add(self._spared)
         if int(status["Threads"]) != len(self._traced):
             # Only a spared thread can have started these. Untraced, one could be caught in a stop that we cannot lift.
-            with contextlib.suppress(OSError), full_rights():
+            with contextlib.suppress(OSError):
                 self._running |= self._trace_new()
         # Each resumes as far as the next signal that is waiting for it.
         while [thread for thread in self._running if self._resume(thread, detach=False)]:

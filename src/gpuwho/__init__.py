@@ -14,6 +14,7 @@ __all__ = [
     "InputError",
     "JobWindow",
     "Lease",
+    "Parked",
     "Process",
     "Slice",
     "Snapshot",
@@ -31,14 +32,14 @@ if TYPE_CHECKING:
     from gpuwho.errors import DriverError, DriverTimeout, GpuwhoError, InputError, WaitTimeout
     from gpuwho.history.windows.api import JobWindow, job
     from gpuwho.live.api import snapshot, wait
-    from gpuwho.live.model import Gpu, Lease, Process, Slice, Snapshot
+    from gpuwho.live.model import Gpu, Lease, Parked, Process, Slice, Snapshot
     from gpuwho.queue.lease import GpuLease, current_lease, lease
     from gpuwho.queue.turns.api import turn
 else:
     # Each name is imported on first use, because every command pays for what this file imports.
     _HOMES = {
         "gpuwho.errors": ("DriverError", "DriverTimeout", "GpuwhoError", "InputError", "WaitTimeout"),
-        "gpuwho.live.model": ("Gpu", "Lease", "Process", "Slice", "Snapshot"),
+        "gpuwho.live.model": ("Gpu", "Lease", "Parked", "Process", "Slice", "Snapshot"),
         "gpuwho.queue.lease": ("GpuLease", "current_lease", "lease"),
         "gpuwho.queue.turns.api": ("turn",),
         "gpuwho.history.windows.api": ("JobWindow", "job"),

@@ -53,7 +53,9 @@ def kernels_run(job):
 
 def test_a_training_run_yields_to_a_larger_job_and_ends_bit_for_bit(server, lot, cuda_program):
     python = shutil.which("python3")
-    if subprocess.run([python, "-c", "import importlib.util as u; assert u.find_spec('torch')"], check=False).returncode:
+    if subprocess.run(
+        [python, "-c", "import importlib.util as u; assert u.find_spec('torch')"], check=False
+    ).returncode:
         pytest.skip("needs PyTorch")
     server.variables |= {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "USER": "owner", "HOME": "/nonexistent"}
 

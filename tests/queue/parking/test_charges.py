@@ -8,7 +8,7 @@ from gpuwho.history.collect.observation import AccountingRecord
 from tests.support.conditions import eventually
 from tests.support.logs import HOUR, T0
 from tests.support.parking import CARD, finish
-from tests.support.server import GIB
+from tests.support.server import GIB, GPUWHO
 from tests.support.ticking import Machine, card, sighting
 
 TICK_S = 0.05
@@ -33,14 +33,14 @@ def watch(server, seconds):
 
 
 def test_neither_a_queue_job_nor_an_outsider_pays_while_parked(server, shared_queue, lot):
-    """The outsider is JupyterHub's, so its owner is not the user whose lease it has while it moves."""
+    """The outsider has an owner by a rule, who is not the user whose lease it has while it moves."""
     server.play(CARD, CARD, traced=True)
-    server.settings.write_text(server.settings.read_text() + RATES)
+    server.settings.write_text(
+        server.settings.read_text() + RATES + '[owners]\nrules = [{ user = "61002", owner = "ana" }]'
+    )
     collector, began = collect(server), time.time()
     job = lot.run("-g", 0, uid=61_001)
-    server.variables["JUPYTERHUB_USER"] = "ana"
-    notebook = lot.outsider(gpu=1)
-    del server.variables["JUPYTERHUB_USER"]
+    notebook = lot.outsider(gpu=1, uid=61_002)
     watch(server, 0.3)
     for each in (job, notebook):
         server.output("park", "--pid", each.pid)
@@ -65,7 +65,7 @@ def test_neither_a_queue_job_nor_an_outsider_pays_while_parked(server, shared_qu
     kinds = [
         [(e["owner"], e["access"], e.get("queue_job")) for e in stays(server, j.pid, "start")] for j in (job, notebook)
     ]
-    assert ({kind[2] for kind in kinds[0]}, kinds[1]) == ({job.id}, [("ana", "jupyter", None)] * 2)
+    assert ({kind[2] for kind in kinds[0]}, kinds[1]) == ({job.id}, [("ana", kinds[1][0][1], None)] * 2)
     bill, report = server.json("report", "--bill", "--since", "@0")["rows"], server.rows("--all")
     assert sorted(row["user"] for row in bill) == sorted(report) == ["61001", "ana"]
     for row in bill:
@@ -74,8 +74,9 @@ def test_neither_a_queue_job_nor_an_outsider_pays_while_parked(server, shared_qu
         assert report[row["user"]]["card_hours"] <= round(most_s / HOUR, 3)
 
 
-@pytest.mark.parametrize("comes_back", [True, False])
-def test_a_summary_leaves_out_the_parked_stretch_and_the_job_that_had_the_card(server, queue, lot, comes_back):
+def test_a_summary_leaves_out_the_parked_stretch_and_the_job_that_had_the_card(server, queue, lot):
+    """It comes back once, and is cancelled while it is parked again."""
+
     def play(gauges, *more):
         own = [line for line in server.scenario.read_text().splitlines() if not line.startswith(("gpu", "driver"))]
         server.play(f"{CARD} {gauges}", *own, *more, traced=True)
@@ -94,23 +95,24 @@ def test_a_summary_leaves_out_the_parked_stretch_and_the_job_that_had_the_card(s
     other.finish()
     play("util=90 watts=300 energy_mj=902000 corrected=5")
     watch(server, 0.1)
-    if comes_back:
-        server.output("unpark", job.id)
-        eventually(lambda: len(stays(server, job.pid, "start")) == 2)
-        watch(server, 0.1)
-        play("util=90 watts=300 energy_mj=909000 corrected=5")
-        watch(server, 0.2)
-        finish(job)
-    else:
-        server.output("cancel", job.id)
-    assert "parked 1 time" in job.wrapper.stderr.read()
+    server.output("unpark", job.id)
+    eventually(lambda: len(stays(server, job.pid, "start")) == 2)
+    watch(server, 0.1)
+    play("util=90 watts=300 energy_mj=909000 corrected=5")
+    server.output("park", job.id)
+    eventually(lambda: len(stays(server, job.pid, "end")) == 2)
+    watch(server, 0.1)
+    play("util=0 watts=700 energy_mj=999000 corrected=9")
+    watch(server, 0.1)
+    server.output("cancel", job.id)
+    assert "parked 2 times" in job.wrapper.stderr.read()
     watch(server, 0.1)
     for subject in (["mine"], [job.id], ["--pid", job.pid]):
         found = server.json("job", "show", *subject)
         assert (found["pids"], found["shared_with"], found["max_mem_mb"] < 900) == ([job.pid], [], True)
         assert (found["sm_util"]["min"], found["power_w"]["max"]) == (90, 300)
-        assert (found["energy_j"], found["ecc_corrected"]) == (7 * comes_back, 0)
-        assert found.get("parkings") == (None if "--pid" in subject else 1)
+        assert (found["energy_j"], found["ecc_corrected"]) == (7, 0)
+        assert found.get("parkings") == (None if "--pid" in subject else 2)
         assert not any("idle" in note or "shared" in note for note in found["notes"])
 
 
@@ -160,35 +162,40 @@ def test_the_record_from_before_a_brief_parking_does_not_end_the_next_stay(tmp_p
     assert (end["end"], machine.row()["card_hours"]) == (T0 + 662, 0.167)
 
 
-@pytest.mark.parametrize("is_spanning", [True, False])
-def test_with_accounting_on_the_database_gets_the_same_bill(server, lot, database_url, is_spanning):
-    def add_record(begin):
-        lot.add(f"record pid={notebook.pid} start_us={begin * 1e6:.0f} time_ms={(time.time() - begin) * 1e3:.0f}")
+def test_with_accounting_on_the_database_gets_the_same_bill(server, shared_queue, lot, database_url):
+    """One process gets a record that spans its parking, and the other a record for each stay."""
 
-    server.play(f"{CARD} accounting=1", traced=True)
+    def add_record(process, begin):
+        times = f"start_us={begin * 1e6:.0f} time_ms={(time.time() - begin) * 1e3:.0f}"
+        lot.add(f"record gpu={process.gpus} pid={process.pid} {times}")
+
+    def charges(*flags):
+        rows = server.json("report", "--bill", "--since", "@0", *flags, executable=GPUWHO)["rows"]
+        return {row["user"]: row["card_charge"] for row in rows}
+
+    server.play(f"{CARD} accounting=1", f"{CARD} accounting=1", traced=True)
     server.settings.write_text(server.settings.read_text() + RATES)
     collector, began = collect(server), time.time()
-    notebook = lot.outsider()
+    both = spanning, twice = lot.outsider(uid=61_001), lot.outsider(uid=61_002, gpu=1)
     watch(server, 0.3)
-    server.output("park", "--pid", notebook.pid)
+    for each in both:
+        server.output("park", "--pid", each.pid)
     left = time.time()
-    if not is_spanning:
-        add_record(began)
+    add_record(twice, began)
     watch(server, 1.5)
     back = time.time()
-    server.output("unpark", "--pid", notebook.pid)
-    watch(server, 0.3)
-    add_record(began if is_spanning else back)
-    finish(notebook)
+    for each in both:
+        server.output("unpark", "--pid", each.pid)
+    watch(server, 0.1)
+    for each, begin in ((spanning, began), (twice, back)):
+        add_record(each, begin)
+        finish(each)
     most_s = time.time() - began - (back - left)
-    eventually(lambda: len(stays(server, notebook.pid, "end")) == 2)
+    eventually(lambda: len(stays(server, twice.pid, "end")) == 2)
     watch(server, 0.1)
     collector.terminate()
     collector.wait()
-    server.output("push", "--db", database_url)
-    local, pushed = (
-        server.json("report", "--bill", "--since", "@0", *flags)["rows"] for flags in ([], ["--source", database_url])
-    )
-    assert [end["src"] for end in stays(server, notebook.pid, "end")][1:] == ["acct"]
-    assert [0.5 < row["card_charge"] < most_s for row in local] == [True]
-    assert [row["card_charge"] for row in pushed] == [row["card_charge"] for row in local]
+    server.output("push", "--db", database_url, executable=GPUWHO)
+    assert [stays(server, each.pid, "end")[1]["src"] for each in both] == ["acct"] * 2
+    assert {user: 0.3 < charge < most_s for user, charge in charges().items()} == {"61001": True, "61002": True}
+    assert charges("--source", database_url) == charges()

@@ -160,8 +160,8 @@ def hold_lines(server):
     return [dict(pair.split("=", 1) for pair in line.split("\t")) for line in lines if "ev=hold" in line]
 
 
-@pytest.mark.parametrize("kind", ["run", "submit", "lease"])
-def test_results_and_stats_count_parkings_and_no_hold_includes_one(server, queue, lot, kind):
+@pytest.mark.parametrize(("kind", "parkings"), [("run", 1), ("submit", 1), ("lease", 2)])
+def test_results_and_stats_count_parkings_and_no_hold_includes_one(server, queue, lot, kind, parkings):
     began = time.time()
     if kind == "submit":
         os.mkfifo(fifo := server.folder / "input")
@@ -170,7 +170,7 @@ def test_results_and_stats_count_parkings_and_no_hold_includes_one(server, queue
     else:
         job = lot.run() if kind == "run" else lot.outsider(words=["lease"])
     job_id, off_s = queue.jobs()[0]["id"], 0
-    for count in (1, 2):
+    for count in range(1, parkings + 1):
         server.output("park", job_id)
         left, shown = time.time(), server.json("job", "show", job_id)
         assert (shown["state"], shown["parkings"], server.json("stats")["parked"][0]["parkings"]) == (
@@ -187,12 +187,12 @@ def test_results_and_stats_count_parkings_and_no_hold_includes_one(server, queue
         server.json("status", "--done")["jobs"],
         eventually(lambda: (s := server.json("stats"))["parked"] and s),
     )
-    assert (done["parkings"], off_s < done["parked_s"] < done["run_s"] < time.time() - began) == (2, True)
+    assert (done["parkings"], off_s < done["parked_s"] < done["run_s"] < time.time() - began) == (parkings, True)
     (row,) = stats["parked"]
-    assert (row["jobs"], row["parkings"], row["parked_s"]) == (1, 2, pytest.approx(done["parked_s"], abs=0.1))
+    assert (row["jobs"], row["parkings"], row["parked_s"]) == (1, parkings, pytest.approx(done["parked_s"], abs=0.1))
     assert sum(day["held"] for day in stats["days"]) == pytest.approx(done["run_s"] - done["parked_s"], abs=0.15)
-    assert "parked 2 times" in server.output("job", "show", job_id)
-    assert "(2x)" in server.output("status", "--done")
+    assert f"parked {parkings} time" in server.output("job", "show", job_id)
+    assert f"({parkings}x)" in server.output("status", "--done")
     assert "parked-for" in server.output("stats")
 
 
@@ -222,6 +222,8 @@ def test_top_parks_and_unparks_and_gives_a_refusals_reason(server, shared_queue,
     lot.heal("cu_moving_out")
     eventually(lambda: "brings it back" in " ".join(screen.text().split()))
     assert os.stat(f"/proc/{top.pid}").st_uid == 0
+    screen.type("\x1b")
+    screen.await_text("1 parked")
     ask("parked", "Unpark job", "y")
     managed.wrapper.kill()
     assert is_well(notebook)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # matrix.sh PYTHON...: on each, the tests, and then every way of installing, with and without the extras.
+# TEST_ARGS goes to pytest.
 set -euo pipefail
 checkout=$PWD work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -8,7 +9,7 @@ for python in "$@"; do
     echo "=== $("$python" -V)"
     # The git URL gives what is committed, so the rest is built from that too.
     rm -rf "${work:?}"/* && git clone -q "$checkout" "$work/source"
-    make -s -C "$work/source" test PYTHON="$python" ARGS=-q
+    make -s -C "$work/source" test PYTHON="$python" ARGS="-q ${TEST_ARGS-}"
     "$work/source/.venv/bin/pip" -q install build
     "$work/source/.venv/bin/python" -m build -o "$work/dist" "$work/source" >"$work/build.log"
     rm -rf "$work/source"

@@ -9,7 +9,7 @@ SOURCES = pyproject.toml setup.py $(shell find ext src -type f -not -name '*.pyc
 
 .PHONY: run test test-gpu lint sanitize bench bench-gpu kill-check queue-stress protocol-check leak-check clean
 .PHONY: config stage install install-conf install-units uninstall deb guest-check slurm-check matrix fuzz amd-captures
-.PHONY: top-picture
+.PHONY: top-picture upgrade-check
 
 # The real GPUs, or the labelled demo on a machine that has no driver.
 run: $(VENV)/.installed
@@ -59,8 +59,20 @@ protocol-check: $(VENV)/.installed $(VENV)/.group-test
 leak-check: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m bench.leak_check
 
-guest-check: deb
+# The last release, which the upgrade starts from.
+RELEASED_COMMIT = 90718e1
+RELEASED_DEB ?= build/released-$(RELEASED_COMMIT).deb
+guest-check: upgrade-check
 	tests/guest/boot.sh dist/gpuwho_$(VERSION)_*.deb
+
+upgrade-check: deb $(RELEASED_DEB)
+	tests/guest/boot.sh dist/gpuwho_$(VERSION)_*.deb upgrade $(RELEASED_DEB)
+
+build/released-%.deb:
+	rm -rf build/released && mkdir -p build/released
+	git archive $* | tar -xC build/released
+	MAKEFLAGS= $(MAKE) -C build/released deb
+	cp build/released/dist/gpuwho_*.deb $@
 
 amd-captures: $(VENV)/.installed $(VENV)/.group-test
 	$(BIN)/python -m tests.captures $(or $(CAPTURES),$(error set CAPTURES to a folder of captures: see docs/amd.md))
@@ -81,9 +93,10 @@ fuzz-%: $(VENV)/.installed $(VENV)/.group-fuzz
 	$(BIN)/python -m tests.fuzz $* $(FUZZ_SECONDS)
 
 # Installing. gpuwho and its libraries get a folder of their own, which no other Python program sees.
+# Each version has another, because the wrappers of jobs that outlive an upgrade still import from theirs.
 
 STAGE = build/stage
-HOME_DIR = $(PREFIX)/lib/gpuwho
+HOME_DIR = $(PREFIX)/lib/gpuwho/$(VERSION)
 SITE = lib/python$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')/site-packages
 INTERPRETER = $(shell $(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' src/gpuwho/__init__.py)
@@ -133,7 +146,7 @@ install: stage
 	$(PYTHON) -m compileall -q -s '$(or $(DESTDIR),/)' -p / $(DESTDIR)$(HOME_DIR)/lib
 	chmod -R u=rwX,go=rX $(DESTDIR)$(HOME_DIR)
 	install -d $(DESTDIR)$(PREFIX)/bin
-	ln -sf ../lib/gpuwho/bin/gpuwho $(DESTDIR)$(PREFIX)/bin/gpuwho
+	ln -sf ../lib/gpuwho/$(VERSION)/bin/gpuwho $(DESTDIR)$(PREFIX)/bin/gpuwho
 	for file in $$(cd $(STAGE) && find share -type f); do \
 	    install -D -m $$(test -x $(STAGE)/$$file && echo 755 || echo 644) $(STAGE)/$$file $(DESTDIR)$(PREFIX)/$$file || exit 1; \
 	done

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# boot.sh PACKAGE.deb [slurm]: tries the package under real systemd, or Slurm, in a QEMU guest that has no network.
+# boot.sh PACKAGE.deb [slurm | upgrade RELEASED.deb]: tries the package under real systemd, or Slurm, or as an upgrade,
+# in a QEMU guest that has no network.
 # Needs root, debootstrap and qemu-system-x86, on Debian. The guest's system is kept in build/guest for the next run.
 set -euo pipefail
 package=$1 here=$(dirname "$0") work=build/guest check=check.sh more='' machine=(-smp 2)
@@ -7,6 +8,8 @@ if [ "${2-}" = slurm ]; then
     work=build/guest/slurm check=slurm.sh more=,munge,slurmctld,slurmd,slurm-client
     # The guest's clock counts instructions, or a busy host would run the prolog past its time limit.
     machine=(-smp 1 -icount 'shift=1,sleep=off' -rtc clock=vm)
+elif [ "${2-}" = upgrade ]; then
+    check=upgrade.sh
 fi
 root=$work/root
 
@@ -21,6 +24,7 @@ fi
 rm -rf $root/opt/check $work/old && mkdir -p $root/opt/check $work/old/{DEBIAN,etc/gpuwho,usr/bin,lib/systemd/system}
 cp "$package" $root/opt/check/new.deb
 cp "$here/$check" $root/opt/check/check.sh && cp "$here/steps.sh" $root/opt/check/
+[ $check != upgrade.sh ] || { cp "$3" $root/opt/check/released.deb && cp "$here/upgrade_history.py" $root/opt/check/; }
 
 # A stand-in for 0.1.2: its files, its conffile and its enabled timer.
 printf 'Package: gpuwho\nVersion: 0.1.2\nArchitecture: amd64\nMaintainer: none\nDescription: stand-in\n' >$work/old/DEBIAN/control

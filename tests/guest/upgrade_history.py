@@ -8,8 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 
 GIB = 60
-# A job is seen up to a tick late at each end, and an emulated machine is slow to stop one.
-SLACK_S = 8
+TICK_S = 5
+# An emulated machine is slow to tick, and to stop a job.
+SLACK_S = 5
 
 
 def lines(kind):
@@ -40,7 +41,8 @@ for job in jobs:
     assert (start["ev"], end["ev"], end["uid"]) == ("start", "end", job.stat().st_uid), (start, end)
     observed_s = ended - began - sum(max(0, min(ended, until) - max(began, since)) for since, until in gaps)
     print(f"{job.stem}: ran {ended - began} s, {observed_s:.0f} s outside gaps, recorded {held_s[end['id']]:.1f} s")
-    assert abs(held_s[end["id"]] - observed_s) <= SLACK_S
+    # Memory is recorded from the first tick that saw the job to the last.
+    assert observed_s - 2 * TICK_S - SLACK_S <= held_s[end["id"]] <= observed_s + SLACK_S
     owed_s[pwd.getpwuid(end["uid"]).pw_name] += held_s[end["id"]]
 
 billed_s = Counter()

@@ -18,9 +18,18 @@ Stretches = list[tuple[int, int]]
 Sum = tuple[int, int, int, str, int, Amount]
 
 
+def _in_any(stretches: Stretches) -> str:
+    """Halved again and again, because the server tries the terms of a flat list one by one on every row."""
+    if len(stretches) == 1:
+        return f"`timestamp` >= '{utc(stretches[0][0])}' AND `timestamp` < '{utc(stretches[0][1])}'"
+    half = len(stretches) // 2
+    middle, earlier, later = utc(stretches[half][0]), _in_any(stretches[:half]), _in_any(stretches[half:])
+    return f"(`timestamp` < '{middle}' AND {earlier} OR `timestamp` >= '{middle}' AND {later})"
+
+
 def within(server_id: int, stretches: Stretches) -> str:
-    ranges = [f"`timestamp` >= '{utc(since)}' AND `timestamp` < '{utc(until)}'" for since, until in stretches]
-    return f"server_id = {server_id} AND ({' OR '.join(ranges)})"
+    """The stretches are in order, and do not overlap."""
+    return f"server_id = {server_id} AND {_in_any(stretches)}"
 
 
 def _summed(table: str) -> str:
@@ -51,11 +60,12 @@ def sum_table(database: Database, table: str, where: str, bucket: str, card: str
         yield from _sum_history(database, where, bucket, card)
         return
     account = "account_id" if table in DETAILS.values() else "0"
-    for bucket_value, card_value, user_id, access, account_id, *figures in database.ask(
-        f"SELECT {bucket}, {card}, user_id, access, {account}, {_summed(table)} "
+    # The figures come as one column, because PyMySQL takes each value apart in Python, which is slow.
+    for bucket_value, card_value, user_id, access, account_id, figures in database.ask(
+        f"SELECT {bucket}, {card}, user_id, access, {account}, CONCAT_WS(',', {_summed(table)}) "
         f"FROM {table} WHERE {where} GROUP BY 1, 2, 3, 4, 5 ORDER BY NULL"
     ):
-        yield bucket_value, card_value, user_id, access, account_id, Amount(*map(int, figures))
+        yield bucket_value, card_value, user_id, access, account_id, Amount(*map(int, figures.split(",")))
 
 
 def _hours(server_id: int, since: int, until: int) -> str:

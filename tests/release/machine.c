@@ -9,12 +9,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -127,6 +129,22 @@ int clock_gettime(clockid_t clock, struct timespec *now)
 time_t time(time_t *place)
 {
     return place ? *place = read_clock() : read_clock();
+}
+
+int gettimeofday(struct timeval *now, void *zone)
+{
+    *now = (struct timeval){last_read = read_clock(), 0};
+    return 0;
+}
+
+/* A Python that was built for a glibc before 2.30 times its locks by the date. The kernel knows only the real one. */
+int sem_timedwait(sem_t *semaphore, const struct timespec *deadline)
+{
+    struct timespec real;
+    syscall(SYS_clock_gettime, CLOCK_REALTIME, &real);
+    long nanoseconds = real.tv_nsec + deadline->tv_nsec;
+    real = (struct timespec){real.tv_sec + deadline->tv_sec - last_read + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    return REAL(sem_timedwait)(semaphore, &real);
 }
 
 int sigtimedwait(const sigset_t *wanted, siginfo_t *info, const struct timespec *timeout)

@@ -104,6 +104,13 @@ def test_whose_the_energy_is(server, utils, gibs, kwh, idle_kwh):
     assert sum(line["idle_joules"] for line in minutes(server)) / 3.6e6 == pytest.approx(1 + idle_kwh, abs=0.03)
 
 
+def test_an_idle_process_pays_for_no_energy_beside_one_whose_work_is_unknown(server):
+    lab = Lab(server.state_dir)
+    lab.watts = 1000
+    lab.run(HOUR, [use(1, "a", 1, util=90), use(2, "b", 3, util=None), use(3, "c", 4, util=0)])
+    assert table(server, "kwh_rate = 1", "user", "kwh") == [("b", 0.75), ("a", 0.25), ("c", 0)]
+
+
 def test_an_ignored_process_s_share_is_nobody_s(server):
     lab, hidden = Lab(server.state_dir), use(2, "x", util=60)
     lab.watts, hidden.hidden = 1000, True

@@ -69,5 +69,7 @@ def test_the_energy_billed_and_the_idle_remainder_are_the_card_s_counter(server,
     lines = [json.loads(line) for path in server.state_dir.glob("usage-*") for line in path.read_text().splitlines()]
     idle = sum(line.get("idle_joules", 0) for line in lines)
     print(f"\ncounter {counted:.0f} J; billed {billed}, idle {idle}: {(sum(billed.values()) + idle) / counted:.4f}")
-    assert billed["61001"] > 2 * billed["61002"] > 0
+    assert min(billed["61001"], billed["61002"]) > 0.2 * counted
+    # The driver gives the whole card's work to one of the two.
+    assert all(row["idle_hours"] * 3600 < 3 * INTERVAL_S for row in server.rows().values())
     assert sum(billed.values()) + idle == pytest.approx(counted, rel=0.05)

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 
+import psutil
 import pytest
 
 from gpuwho.history.store.checkpoint import load_checkpoint_if_sound
@@ -29,6 +30,16 @@ def test_long_has_each_cards_gauges_and_each_processs_own_load(server):
     assert "88°C  412/500 W  1200 MHz  memory 2600 MHz  fan 70%  throttled: power, thermal" in server.output("--long")
     script = "import gpuwho; g = gpuwho.snapshot(details=True).gpus[0]; print(g.temperature_c, g.procs[0].util)"
     assert server.python(script) == "88 55\n"
+
+
+def test_a_process_that_uses_the_cpu_is_not_idle_beside_one_that_is_given_all_the_work(server):
+    unnamed, alone = (server.spawn("sh", "-c", "while :; do :; done") for _ in range(2))
+    shared = holds(server.job(), util=90), holds(unnamed), holds(server.job()), "process pid=4194303 mem=1G"
+    server.play("gpu util=90", "gpu", *shared, holds(alone, gpu=1))
+    eventually(lambda: sum(psutil.Process(unnamed.pid).cpu_times()[:2]) > 0.6)
+    utils = {p["pid"]: p["util"] for gpu in server.gpus("-l") for p in gpu["procs"]}
+    assert (utils.pop(unnamed.pid), utils.pop(4194303), utils.pop(alone.pid)) == (None, None, 0)
+    assert sorted(utils.values()) == [0, 90]
 
 
 def test_the_plain_snapshot_makes_none_of_those_calls(server):

@@ -140,6 +140,18 @@ def test_a_stall_is_no_work_and_no_turn(server, queue):
     assert working.wrapper.poll() is turning.wrapper.poll() is None
 
 
+def test_a_job_whose_work_the_driver_puts_down_to_its_neighbour_has_not_stalled(server, queue):
+    server.play("gpu util=90")
+    queue.configure("lanes = 3")
+    queue.allocate(queue.running(), "1G", util=90)
+    unnamed = queue.running("--stall", "2")
+    unnamed.tell("while :; do :; done")
+    queue.allocate(unnamed, "1G")
+    idle = queue.running("--stall", "3")
+    queue.allocate(idle, "1G")
+    assert (idle.wrapper.wait(60), unnamed.wrapper.poll()) == (124, None)
+
+
 def test_host_memory_is_summed_over_the_job(server, queue):
     queue.configure()
     hog = f"{sys.executable} -c 'import time; data = bytes([1]) * (60 << 20); time.sleep(600)'"

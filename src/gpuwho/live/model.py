@@ -226,7 +226,9 @@ class Gpu(_Value):
         # A daemon's clients look idle, because their work is put down to the daemon.
         if worked is None or any(process.record.is_daemon for process in self.ignored):
             return worked or {}
-        return dict.fromkeys([process.pid for process in self.procs + self.ignored], 0.0) | worked
+        # Of several that work, the driver often names one alone, and puts the whole card's work down to it.
+        idle = [each.pid for each in self.procs + self.ignored if not worked or each.record.is_at_rest()]
+        return dict.fromkeys(idle, 0.0) | worked
 
 
 class Slice(Gpu):

@@ -28,8 +28,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from gpuwho.live.details import Details
-
 # A driver's daemon holds some 30 MiB. One that holds more is a job under that name, or has unlisted clients.
 _DAEMON_LIMIT = GIB
 
@@ -62,13 +60,11 @@ class Snapshotter:
         self.states: list[DeviceState] = []
         """What the driver last said of every card, selected or not."""
         self._records: dict[int, Record] = {}
-        self._details: Details | None = None
+        self._has_details = False
 
     def with_details(self) -> "Snapshotter":
         """From now on, its snapshots have what `gpuwho -l` adds."""
-        from gpuwho.live.details import Details
-
-        self._details = Details()
+        self._has_details = True
         return self
 
     def read_processes_afresh(self) -> None:
@@ -108,8 +104,10 @@ class Snapshotter:
             from gpuwho.live.runtime.idle import mark_idle
 
             mark_idle(gpus, self.runtime_dir)
-        if self._details:
-            self._details.add(gpus, chosen)
+        if self._has_details:
+            from gpuwho.live.details import add_details
+
+            add_details(gpus, chosen)
         bells = bells_in(self.runtime_dir) if with_leases else []
         # Before the leases: a waiter that is granted a card in between is then seen as its holder.
         if bells and any(gpu.state == "free" for gpu in everything):
@@ -187,8 +185,8 @@ class Snapshotter:
     def _read(self, wait_s: float, deadline: float, with_clients: bool) -> tuple[list[DeviceState], dict[int, Record]]:
         if is_answer_awaited():
             self._table.warm_up()
-        self._table.refresh_if_due(deadline, for_load=bool(self._details))
-        states = self.backend.read(wait_s, with_clients, bool(self._details))
+        self._table.refresh_if_due(deadline, for_load=self._has_details)
+        states = self.backend.read(wait_s, with_clients, self._has_details)
         pids: set[int] = set().union(*[found.holders for found in states])
         return states, self._table.describe(pids, deadline)
 

@@ -1,7 +1,7 @@
 """What is remembered of the processes on the GPUs, between one snapshot and the next."""
 
 import posix
-from time import CLOCK_BOOTTIME, clock_gettime, monotonic
+from time import CLOCK_BOOTTIME, clock_gettime, monotonic, time
 
 from gpuwho import files, places
 from gpuwho._native import PidfdSet, read_start_ticks
@@ -17,6 +17,7 @@ from gpuwho.settings import Settings
 _REFRESH_S = 0.9
 # The kernel counts CPU time in hundredths of a second, so a reading this recent is as good as new.
 _LOAD_LIFE_S = 0.01
+_SHORTEST_CPU_SPAN_S = 0.5
 # Cgroups and ancestors seldom change, so the owner is worked out again only this often, or when the user changes.
 _ATTRIBUTION_LIFE_S = 5.0
 
@@ -26,7 +27,7 @@ class Record:
 
     __slots__ = (
         "pid", "start_ticks", "start", "uid", "user", "cmd", "is_daemon",
-        "attribution", "attributed_until", "load", "read_at",
+        "attribution", "attributed_until", "load", "cpu_percent", "cpu_mark",
     )  # fmt: skip
 
     def __init__(self, pid: int) -> None:
@@ -41,9 +42,27 @@ class Record:
         self.attribution = UNREADABLE
         self.attributed_until = 0.0
         self.load: tuple[int, int] | None = None
-        """Its CPU time in ticks and its resident pages, at `read_at`."""
-        self.read_at = 0.0
-        """In seconds since boot."""
+        """Its CPU time in ticks and its resident pages."""
+        self.cpu_percent: float | None = None
+        """Its share of a core since the reading before. At the first, that of its life so far, as in ps."""
+        self.cpu_mark = (0.0, 0)
+        """The seconds since boot, and its CPU ticks, that the next share is counted from."""
+
+    def count_cpu(self, before: "Record | None", read_at: float) -> None:
+        if before:
+            self.cpu_percent, self.cpu_mark = before.cpu_percent, before.cpu_mark
+        else:
+            born, roughly = (self.start_ticks or 0) / TICKS_PER_S, read_at - (time() - self.start)
+            # A /proc that is mounted from elsewhere may count from another boot.
+            self.cpu_mark = born if abs(born - roughly) < 3 else roughly, 0
+        then, ticks_then = self.cpu_mark
+        if self.load and read_at - then >= _SHORTEST_CPU_SPAN_S:
+            self.cpu_percent = round(100 * (self.load[0] - ticks_then) / TICKS_PER_S / (read_at - then), 1)
+            self.cpu_mark = read_at, self.load[0]
+
+    def is_at_rest(self) -> bool:
+        """Whether it has used too little CPU of late to be feeding a GPU."""
+        return bool(self.load and (self.load[0] < TICKS_PER_S / 10 or (self.cpu_percent or 0) <= 2))
 
 
 class ProcessTable:
@@ -119,7 +138,8 @@ class ProcessTable:
             record = records[pid] = Record(pid)
             record.start_ticks, record.start = found.start_ticks, boot_time + found.start_ticks // TICKS_PER_S
             record.uid, record.user = found.uid, names[found.uid]
-            record.load, record.read_at = found.load, read_at
+            record.load = found.load
+            record.count_cpu(before, read_at)
             # A process that is exiting has lost its command line already, and may have left its cgroup.
             exiting = before if not found.command else None
             if exiting:

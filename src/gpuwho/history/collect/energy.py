@@ -15,13 +15,13 @@ def mean_watts(before_mj: float | None, after_mj: float | None, seconds: float) 
 
 
 def shares(listing: Listing) -> dict[int, float]:
-    """By pid: by utilization; where the driver does not say who worked, by memory. If nobody worked, all are 0."""
-    sightings = listing.sightings
-    if not listing.has_unnamed_work and all(sighting.util is not None for sighting in sightings):
-        weights = [sighting.util or 0 for sighting in sightings]
-    elif all(sighting.mem_bytes for sighting in sightings):
-        weights = [sighting.mem_bytes or 0 for sighting in sightings]
+    """By pid, among those that may have worked: by utilization, or by memory if any one's is unknown."""
+    sharers = [sighting for sighting in listing.sightings if listing.has_unnamed_work or sighting.util != 0]
+    if all(sighting.util for sighting in sharers):
+        weights = {sighting.pid: sighting.util or 0 for sighting in sharers}
+    elif all(sighting.mem_bytes for sighting in sharers):
+        weights = {sighting.pid: sighting.mem_bytes or 0 for sighting in sharers}
     else:
-        weights = [1] * len(sightings)
-    total = sum(weights) or 1
-    return {sighting.pid: weight / total for sighting, weight in zip(sightings, weights, strict=True)}
+        weights = {sighting.pid: 1 for sighting in sharers}
+    total = sum(weights.values()) or 1
+    return {sighting.pid: weights.get(sighting.pid, 0) / total for sighting in listing.sightings}

@@ -5,13 +5,13 @@ from functools import partial
 
 from bench import measuring
 from gpuwho import devices
-from gpuwho.procs.thread_hold import ThreadHold
+from gpuwho.procs.freeze import Freeze
 from tests.support.server import start_ticks
 
 
 def _drivers_own_ms(pid):
     """Out and back, with the caller started and the holding of threads left out."""
-    driver, hold = devices.checkpointer(pid, True, lambda: True), ThreadHold((pid, start_ticks(pid)), lambda: None)
+    driver, hold = devices.checkpointer(pid, True, lambda: True), Freeze((pid, start_ticks(pid)), lambda: None)
     thread = driver.restore_thread(10)
     out_ms = measuring.timed_ms(partial(driver.lock, 10))
     hold.begin(10)

@@ -171,7 +171,7 @@ static bool parse_process(char *rest)
         return true;
     scenario.processes = grown(scenario.processes, scenario.process_count, sizeof process);
     scenario.processes[scenario.process_count++] = process;
-    return process.lists != 0;
+    return process.lists || !strcmp(extra.lists, "none");
 }
 
 static bool parse_record(char *rest)

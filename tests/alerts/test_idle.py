@@ -38,7 +38,7 @@ def test_it_lists_owner_memory_and_cost_with_the_costliest_first(server, stage):
         ("61001", 0, PID, 2 * GIB, 10 * 3600, 2),
     ]
     assert (found["collector"], found["currency"], found["for_s"], found["unknown"]) == (True, "EUR", 1800, 0)
-    *table, total = server.output("idle").splitlines()
+    *table, total, _ = server.output("idle").splitlines()
     assert table[1].split() == ["61002", "0", str(PID + 1), "40.0G", "3.0h", "12.00", "python", "a.py"]
     assert total == "42.0G is held idle, which has cost 14.00 EUR so far"
     counts = {"--for 3h": 2, "--for 181m": 1, "--for 0": 3, "-u 61001": 1, "-g 1": 0, "--min-mem 3G": 1}
@@ -59,7 +59,7 @@ def test_unknown_memory_has_no_cost_and_a_command_stays_text(server, stage):
     stage((61_001, "na", 5), (61_001, "1G", 5), argv=[b"\x1b[2Jx\n"])
     assert [process["cost"] for process in server.json("idle")["procs"]] == [0.2, None]
     text = server.output("idle")
-    assert ("at least 0.20" in text, "\x1b" in text, text.count("\n")) == (True, False, 4)
+    assert ("at least 0.20" in text, "\x1b" in text, text.count("\n")) == (True, False, 5)
 
 
 def test_only_what_was_seen_idle_is_listed_and_the_unknown_is_counted(server, watch):

@@ -108,7 +108,7 @@ def test_an_idle_process_pays_for_no_energy_beside_one_whose_work_is_unknown(ser
     lab = Lab(server.state_dir)
     lab.watts = 1000
     lab.run(HOUR, [use(1, "a", 1, util=90), use(2, "b", 3, util=None), use(3, "c", 4, util=0)])
-    assert table(server, "kwh_rate = 1", "user", "kwh") == [("b", 0.75), ("a", 0.25), ("c", 0)]
+    assert table(server, "kwh_rate = 1", "user", "kwh") == [("a", 0.25), ("b", 0.75), ("c", 0)]
 
 
 def test_an_ignored_process_s_share_is_nobody_s(server):

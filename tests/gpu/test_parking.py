@@ -83,7 +83,7 @@ def test_a_training_run_yields_to_a_larger_job_and_ends_bit_for_bit(server, lot,
 
 
 @pytest.mark.timeout(60 + 6 * CYCLES)
-def test_a_job_that_keeps_synchronising_survives_cycles_and_killed_keepers(server, lot, cuda_poller):
+def test_a_job_that_keeps_synchronising_survives_cycles_and_killed_parkers(server, lot, cuda_poller):
     job, luck, kills = (
         lot.queue.submit("-g", 0, uid=OWNER, command=[cuda_poller, 64]).await_start(),
         random.Random(1),
@@ -105,7 +105,7 @@ def test_a_job_that_keeps_synchronising_survives_cycles_and_killed_keepers(serve
 
 
 def kill_in_mid_move(lot, job, command, luck):
-    """The keeper, and every other time its standby too. Returns what was killed."""
+    """The parker, and every other time its standby too. Returns what was killed."""
 
     def is_moving():
         lease = lot.lease(job)
@@ -114,7 +114,7 @@ def kill_in_mid_move(lot, job, command, luck):
     eventually(lambda: is_moving() or command.poll() is not None)
     time.sleep(luck.uniform(0, 0.25))
     with contextlib.suppress(KeyError, ProcessLookupError, StopIteration):
-        lease, pids = lot.lease(job), [*[lot.standby(job)] * luck.randint(0, 1), lot.keeper(job)]
+        lease, pids = lot.lease(job), [*[lot.standby(job)] * luck.randint(0, 1), lot.parker(job)]
         if is_moving():
             for pid in pids:
                 os.kill(pid, signal.SIGKILL)

@@ -54,13 +54,13 @@ class Lot:
     def await_back(self, job):
         eventually(lambda: "park_pid" not in self.lease(job))
 
-    def keeper(self, job):
-        return int(self.lease(job)["park_keeper_pid"])
+    def parker(self, job):
+        return int(self.lease(job)["park_parker_pid"])
 
     def standby(self, job):
-        keeper = self.keeper(job)
+        parker = self.parker(job)
         children = [
-            int(pid) for path in Path(f"/proc/{keeper}/task").glob("*/children") for pid in text_of(path).split()
+            int(pid) for path in Path(f"/proc/{parker}/task").glob("*/children") for pid in text_of(path).split()
         ]
         return next(pid for pid in children if "parking.standby" in text_of(f"/proc/{pid}/cmdline"))
 
@@ -119,7 +119,7 @@ def thread_states(pid):
 
 
 def kill(*pids):
-    """All at one instant."""
+    """All at one instant. Name a standby first: Linux continues it when its parent dies."""
     for number in (signal.SIGSTOP, signal.SIGKILL):
         for pid in pids:
             os.kill(pid, number)

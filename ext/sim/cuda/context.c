@@ -38,8 +38,8 @@ static int open_scenario(void)
     return descriptor;
 }
 
-/* Lists this process with that much memory, if there is room. */
-static bool occupy(uint64_t bytes)
+/* Gives this process that much memory, if there is room. */
+static bool occupy(uint64_t bytes, const char *lists)
 {
     int descriptor = open_scenario();
     uint64_t taken = scenario.gpus[gpu].reserved + scenario.gpus[gpu].unlisted;
@@ -48,7 +48,8 @@ static bool occupy(uint64_t bytes)
             taken += scenario.processes[i].mem;
     bool fits = !bytes || taken + bytes <= scenario.gpus[gpu].total;
     if (fits)
-        dprintf(descriptor, "process gpu=%" PRIu64 " pid=%d mem=%" PRIu64 " tied=1 replaces=1\n", gpu, getpid(), bytes);
+        dprintf(descriptor, "process gpu=%" PRIu64 " pid=%d mem=%" PRIu64 " lists=%s tied=1 replaces=1\n", gpu, getpid(),
+                bytes, lists);
     close(descriptor);
     return fits;
 }
@@ -104,7 +105,7 @@ static int checkpoint(uint64_t delay_ms)
         return NOT_SUPPORTED;
     is_off_card = true;
     move(true, delay_ms);
-    occupy(0);
+    occupy(0, "none");
     state = CHECKPOINTED;
     return SUCCESS;
 }
@@ -113,9 +114,10 @@ static int restore(uint64_t delay_ms)
 {
     if (has_failed_restore)
         return OPERATING_SYSTEM;
-    if ((has_failed_restore = !occupy(held_bytes)))
+    if ((has_failed_restore = !occupy(held_bytes, "none")))
         return OUT_OF_MEMORY;
     move(false, delay_ms);
+    occupy(held_bytes, "compute");
     is_off_card = false;
     state = LOCKED;
     return SUCCESS;
@@ -217,7 +219,7 @@ static int leave(int code)
 EXPORTED int cuMemAlloc_v2(uint64_t *address, size_t bytes)
 {
     enter();
-    bool fits = gpu != ALL_ONES && occupy(held_bytes + bytes);
+    bool fits = gpu != ALL_ONES && occupy(held_bytes + bytes, "compute");
     *address = held_bytes += fits ? bytes : 0;
     return leave(fits ? SUCCESS : OUT_OF_MEMORY);
 }

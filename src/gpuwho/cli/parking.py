@@ -8,8 +8,8 @@ from gpuwho.cli.progress import Progress
 from gpuwho.errors import GpuwhoError, InputError
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job
+from gpuwho.procs.freeze import status_of
 from gpuwho.procs.rights import act_as
-from gpuwho.procs.thread_hold import status_of
 
 
 class ParkOptions(GlobalOptions):

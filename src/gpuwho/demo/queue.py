@@ -50,7 +50,7 @@ def staged_state(reader: QueueReader, now: float) -> QueueState:
     parked.gpus, parked.since, parked.parkings, parked.is_adopted = (gpus[0].device.key,), now - 5400, 1, True
     parked.command, parked.parking = (40_412, 0), Parking((40_412, 0))
     parking = parked.parking
-    parking.by, parking.began, parking.gpu_bytes, parking.keeper = (
+    parking.by, parking.began, parking.gpu_bytes, parking.parker = (
         parked.uid,
         parked.since,
         38 * GIB,

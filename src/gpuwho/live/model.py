@@ -111,7 +111,7 @@ class Parked(_Value):
     """A process whose GPU state is in host memory, or is on its way there or back."""
 
     _json_keys: tuple[str, ...] = ("id", "uid", "user", "label", "cmd")
-    _json_keys += ("step", "pid", "by", "since", "bytes", "progress", "wants_back", "kept", "trouble")
+    _json_keys += ("step", "pid", "by", "since", "bytes", "progress", "wants_back", "attended", "trouble")
     __slots__ = _json_keys
 
     id: str
@@ -120,7 +120,7 @@ class Parked(_Value):
     user: str
     label: str
     cmd: str
-    step: "Literal['parking', 'parked', 'returning', 'lost']"
+    step: "Literal['parking', 'parked', 'returning', 'failed']"
     pid: int
     by: str | None
     """Who parked it. None: the queue."""
@@ -130,7 +130,7 @@ class Parked(_Value):
     """From 0 to 1, while it moves."""
     wants_back: bool
     """Whether it comes back with nobody asking."""
-    kept: bool
+    attended: bool
     """Whether the process that is to bring it back lives."""
     trouble: str | None
 

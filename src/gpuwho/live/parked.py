@@ -21,20 +21,17 @@ def parked_s(job: Job, now: float) -> float:
 def describe_parking(job: Job, names: dict[int, str]) -> "dict[str, Any] | None":
     if not (parking := job.parking):
         return None
-    is_moving = job.state == "held" and not parking.is_lost
+    is_moving = job.state == "held" and not parking.has_failed
     progress = parking.progress() if is_moving else None
+    step = ("returning" if parking.is_out else "parking") if is_moving else "parked"
     return {
-        "step": ("returning" if parking.is_out else "parking")
-        if is_moving
-        else "lost"
-        if parking.is_lost
-        else "parked",
+        "step": "failed" if parking.has_failed else step,
         "pid": parking.process[0],
         "by": None if parking.by is None else names[parking.by],
         "since": int(parking.began),
         "bytes": parking.gpu_bytes,
         "progress": None if progress is None else round(progress, 3),
         "wants_back": parking.wants_back,
-        "kept": is_running(parking.keeper) is not False,
+        "attended": is_running(parking.parker) is not False,
         "trouble": parking.trouble or None,
     }

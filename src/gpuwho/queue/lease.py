@@ -156,7 +156,7 @@ class GpuLease:
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
         self._earlier_variables = {}
-        # Only its keeper knows of a parking, and has put that in the lease.
+        # Only its parker knows of a parking, and has put that in the lease.
         stored = leases.read_job(leases.lease_path(ticket.reader.runtime_dir, self._job.id), self._job.id)
         held = stored if stored and stored.uid == self._job.uid and stored.held_s else self._job
         ticket.leave()

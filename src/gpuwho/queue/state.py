@@ -199,7 +199,8 @@ class QueueReader:
         capacity_bytes = None if gpu.mem_total is None else gpu.mem_total - (gpu.mem_reserved or 0)
         card = DeviceLanes(gpu.device, lanes[min(gpu.index, len(lanes) - 1)], capacity_bytes, gpu.mem_available)
         is_partitioned = gpu.mig and not isinstance(gpu, Slice)
-        if gpu.state == "unknown" or is_partitioned or not gpu.device.id:
+        card.used_by = {job.id: size for job in granted if job.parking and (size := job.unlisted_bytes(gpu))}
+        if (gpu.state == "unknown" and not card.used_by) or is_partitioned or not gpu.device.id:
             card.trouble = gpu.reason if gpu.state == "unknown" else "MIG is on" if is_partitioned else "it has no UUID"
         card.is_failing = bool(gpu.failing)
         if gpu.failing or gpu.drained:

@@ -66,7 +66,7 @@ def test_neither_a_queue_job_nor_an_outsider_pays_while_parked(server, shared_qu
         [(e["owner"], e["access"], e.get("queue_job")) for e in stays(server, j.pid, "start")] for j in (job, notebook)
     ]
     assert ({kind[2] for kind in kinds[0]}, kinds[1]) == ({job.id}, [("ana", kinds[1][0][1], None)] * 2)
-    bill, report = server.json("report", "--bill", "--since", "@0")["rows"], server.rows("--all")
+    bill, report = server.json("report", "--bill", "--by", "user", "--since", "@0")["rows"], server.rows("--all")
     assert sorted(row["user"] for row in bill) == sorted(report) == ["61001", "ana"]
     for row in bill:
         assert 0.5 < row["card_charge"] < most_s

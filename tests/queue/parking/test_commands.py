@@ -70,8 +70,8 @@ def test_a_lease_that_names_another_users_process_gets_root_to_do_nothing(server
     fields |= dict.fromkeys(["park_began", "park_out_s", "park_bytes", "park_resident", "park_thread"], 1)
     fields |= {
         "park_ticks": text_of(f"/proc/{victim.pid}/stat").split()[21],
-        "park_keeper_pid": 0,
-        "park_keeper_ticks": 0,
+        "park_parker_pid": 0,
+        "park_parker_ticks": 0,
     }
     (server.runtime_dir / f"leases/{job.id}").write_text("\t".join(f"{k}={v}" for k, v in fields.items()) + "\n")
     server.run("unpark", job.id)

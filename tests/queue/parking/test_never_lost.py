@@ -20,11 +20,11 @@ BACK = ["cu_restore", "cu_moving_back", "cu_unlock"]
 
 
 def await_stop_waiting(pid):
-    """Until the keeper has put back the SIGSTOPs that a SIGCONT cleared."""
+    """Until the parker has put back the SIGSTOPs that a SIGCONT cleared."""
     eventually(lambda: int(text_of(f"/proc/{pid}/status").partition("SigPnd:")[2].split()[0], 16) >> 18 & 1)
 
 
-@pytest.mark.parametrize("mistreatment", ["keeper", "keeper and standby", "stopped keeper"])
+@pytest.mark.parametrize("mistreatment", ["parker", "parker and standby", "stopped parker"])
 @pytest.mark.parametrize("step", OUT + BACK)
 def test_whoever_comes_next_finishes_the_move(server, lot, step, mistreatment):
     job, is_there = lot.outsider(100), lot.hang(step)
@@ -33,15 +33,15 @@ def test_whoever_comes_next_finishes_the_move(server, lot, step, mistreatment):
     command = server.start("unpark" if step in BACK else "park", "--pid", job.pid)
     is_there()
     kill(command.pid)
-    keeper = lot.keeper(job)
-    if mistreatment == "stopped keeper":
-        os.kill(keeper, signal.SIGSTOP)
+    parker = lot.parker(job)
+    if mistreatment == "stopped parker":
+        os.kill(parker, signal.SIGSTOP)
     else:
-        kill(keeper, *[lot.standby(job)] * ("standby" in mistreatment))
-    if mistreatment == "keeper and standby" and step != "cu_lock":
+        kill(*[lot.standby(job)] * ("standby" in mistreatment), parker)
+    if mistreatment == "parker and standby" and step != "cu_lock":
         eventually(lambda: set(thread_states(job.pid)) == {"T"})
     lot.heal(step)
-    if mistreatment == "keeper":
+    if mistreatment == "parker":
         (lot.await_back if step in BACK else lot.await_parked)(job)
     else:
         server.output("unpark", "--pid", job.pid)
@@ -51,16 +51,16 @@ def test_whoever_comes_next_finishes_the_move(server, lot, step, mistreatment):
     assert (is_well(job), lot.lease(job)) == (True, {})
 
 
-def test_keepers_killed_at_random_moments(server, lot):
+def test_parkers_killed_at_random_moments(server, lot):
     job, luck = lot.outsider(100), random.Random(1)
     for _ in range(int(os.environ.get("PARKING_CYCLES", "4"))):
         for action in ("park", "unpark"):
             command, calls = server.start(action, "--pid", job.pid), server.calls("cu_state") + luck.randint(1, 3)
             while command.poll() is None and server.calls("cu_state") < calls:
                 pass
-            if keeper := int(lot.lease(job).get("park_keeper_pid", 0)):
+            if parker := int(lot.lease(job).get("park_parker_pid", 0)):
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(keeper, signal.SIGKILL)
+                    os.kill(parker, signal.SIGKILL)
             assert ended(command).returncode == 0
         assert is_well(job)
 
@@ -92,7 +92,7 @@ def test_stray_signals_do_not_let_it_run(server, lot, step):
         os.kill(job.pid, number)
         await_stop_waiting(job.pid)
     # What the last SIGCONT cleared must be back, for this to be survived.
-    kill(lot.keeper(job))
+    kill(lot.parker(job))
     lot.heal(step)
     command.wait(60)
     server.run("unpark", "--pid", job.pid)
@@ -102,10 +102,10 @@ def test_stray_signals_do_not_let_it_run(server, lot, step):
 
 
 def test_the_simulated_job_does_crash_if_it_runs_while_parked(server, lot):
-    """What remains: both keepers are killed, and then someone sends SIGCONT."""
+    """What remains: both parkers are killed, and then someone sends SIGCONT."""
     job = lot.outsider(100)
     server.output("park", "--pid", job.pid)
-    kill(lot.keeper(job), lot.standby(job))
+    kill(lot.standby(job), lot.parker(job))
     eventually(lambda: set(thread_states(job.pid)) == {"T"})
     os.kill(job.pid, signal.SIGCONT)
     assert job.wrapper.wait(60) == -signal.SIGSEGV
@@ -147,13 +147,39 @@ def test_a_restore_that_was_cut_short_does_not_go_on_beside_an_outsider(server, 
     server.output("park", "--pid", job.pid)
     server.output("unpark", "--no-wait", "--pid", job.pid)
     is_there()
-    kill(lot.keeper(job), lot.standby(job))
+    kill(lot.standby(job), lot.parker(job))
     eventually(lambda: set(thread_states(job.pid)) == {"T"})
     lot.heal("cu_restore")
     outsider = lot.outsider(700)
     unpark = server.start("unpark", "--pid", job.pid)
     assert f"(pid {outsider.pid})" in unpark.stderr.readline()
     finish(outsider)
+    assert (ended(unpark).returncode, is_well(job)) == (0, True)
+
+
+def test_the_memory_of_a_restore_that_was_cut_short_is_the_jobs_own(server, queue, lot):
+    """It is not listed until it is back, and would not fit a second time."""
+    job, is_there = lot.outsider(700), lot.hang("cu_moving_back")
+    server.output("park", "--pid", job.pid)
+    server.output("unpark", "--no-wait", "--pid", job.pid)
+    is_there()
+    assert (lot.listed(), server.gpus()[0]["state"], queue.waiting().why) == ([], "busy", "every lane is held")
+    kill(lot.parker(job))
+    eventually(lambda: server.gpus()[0]["parked"][0]["attended"])
+    lot.heal("cu_moving_back")
+    assert is_well(job)
+
+
+def test_unattributed_memory_is_not_its_own_before_the_restore(server, lot):
+    job = lot.run()
+    server.output("park", job.id)
+    is_granted, unpark = lot.hang("cu_state"), server.start("unpark", job.id)
+    is_granted()
+    hidden = server.job()
+    lot.add(holds(hidden, mem="500M", lists="none"))
+    lot.heal("cu_state")
+    assert ("unattributed" in unpark.stderr.readline(), server.calls("cu_restore")) == (True, 0)
+    hidden.kill()
     assert (ended(unpark).returncode, is_well(job)) == (0, True)
 
 
@@ -225,7 +251,7 @@ def test_ctrl_z_fg_and_a_killed_wrapper_in_a_real_shell(server, queue, lot, scre
     screen.type("\x1a")
     screen.await_text("Stopped")
     screen.type("fg\n")
-    wrapper = lot.keeper(job)
+    wrapper = lot.parker(job)
     eventually(lambda: process_state(wrapper) != "T")
     await_stop_waiting(job.pid)
     os.kill(lot.standby(job), signal.SIGKILL)

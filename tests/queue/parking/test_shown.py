@@ -43,7 +43,7 @@ def test_status_follows_a_preempted_job_out_and_back(server, queue, lot):
     waiter = queue.waiting()
     is_leaving()
     leaving, waiting = queue.jobs()
-    expected = {"step": "parking", "pid": job.pid, "by": None, "for": waiter.id, "kept": True, "trouble": None}
+    expected = {"step": "parking", "pid": job.pid, "by": None, "for": waiter.id, "attended": True, "trouble": None}
     assert leaving["parking"].items() >= expected.items()
     assert (leaving["state"], leaving["preemptible"], 0 <= leaving["parking"]["progress"] <= 1) == (
         "running",
@@ -99,10 +99,10 @@ def test_whoever_returns_to_a_frozen_notebook_is_told_how_to_get_it_back(server,
     figures = metrics(server.output("metrics", executable=GPUWHO))
     assert (figures["user_parked_bytes parked 61001"], figures["queue_jobs normal waiting"]) == (parked["bytes"], 0)
 
-    kill(lot.standby(notebook), lot.keeper(notebook))
-    eventually(lambda: not server.gpus()[0]["parked"][0]["kept"])
+    kill(lot.standby(notebook), lot.parker(notebook))
+    eventually(lambda: not server.gpus()[0]["parked"][0]["attended"])
     for text in (said(server), said(server, "status")):
-        assert f"Its keeper is dead: `gpuwho unpark {job['id']}` finishes the move" in text
+        assert f"Its parker is dead: `gpuwho unpark {job['id']}` finishes the move" in text
     server.output("unpark", job["id"], **owner)
     assert (server.gpus()[0]["parked"], is_well(notebook)) == ([], True)
 
@@ -124,14 +124,14 @@ def test_a_refusal_and_a_lost_restore_are_shown(server, queue, lot):
     server.output("park", "--pid", notebook.pid)
     lot.add("fault call=cu_restore code=2")
     server.error("unpark", "--pid", notebook.pid)
-    (lost,) = queue.jobs()
-    assert (lost["state"], lost["parking"]["step"], "no second try" in lost["parking"]["trouble"]) == (
+    (failed,) = queue.jobs()
+    assert (failed["state"], failed["parking"]["step"], "no second try" in failed["parking"]["trouble"]) == (
         "parked",
-        "lost",
+        "failed",
         True,
     )
     for text in (said(server), said(server, "status")):
-        assert (f"Only `gpuwho cancel {lost['id']}` is left" in text, "unpark" in text) == (True, False)
+        assert (f"Only `gpuwho cancel {failed['id']}` is left" in text, "unpark" in text) == (True, False)
 
 
 def test_a_job_that_will_be_parked_promises_no_start(server, queue, lot):
@@ -224,6 +224,6 @@ def test_top_parks_and_unparks_and_gives_a_refusals_reason(server, shared_queue,
     assert os.stat(f"/proc/{top.pid}").st_uid == 0
     screen.type("\x1b")
     screen.await_text("1 parked")
-    ask("parked", "Unpark job", "y")
+    ask(lot.lease(notebook)["id"], "Unpark job", "y")
     managed.wrapper.kill()
     assert is_well(notebook)

@@ -30,13 +30,13 @@ def _what_happened(parking: "Row", now: float) -> str:
 
 def _what_next(job_id: str, parking: "Row") -> Cell:
     """A sentence, or nothing for a move that is going well."""
-    if parking["step"] == "lost":
-        return f"It is lost: {parking['trouble']}. Only `gpuwho cancel {job_id}` is left.", RED
-    if not parking["kept"]:
+    if parking["step"] == "failed":
+        return f"It cannot come back: {parking['trouble']}. Only `gpuwho cancel {job_id}` is left.", RED
+    if not parking["attended"]:
         trouble = f" ({parking['trouble']})" * bool(parking["trouble"])
-        return f"Its keeper is dead{trouble}: `gpuwho unpark {job_id}` finishes the move and brings it back.", RED
+        return f"Its parker is dead{trouble}: `gpuwho unpark {job_id}` finishes the move and brings it back.", RED
     if parking["trouble"]:
-        return f"It is kept still until the driver answers: {parking['trouble']}.", RED
+        return f"It stays frozen until the driver answers: {parking['trouble']}.", RED
     if parking["step"] != "parked":
         return "", YELLOW
     if parking["wants_back"]:

@@ -42,7 +42,7 @@ def _process_cells(row: ProcessRow, idle_after_s: float, style: Style) -> list[C
 def _state(job: Document) -> Cell:
     if not (parking := job["parking"]):
         return (f"waits: {waits_for(job)}", YELLOW) if is_in_line(job) else ("running", GREEN)
-    is_in_trouble = parking["trouble"] or not parking["kept"]
+    is_in_trouble = parking["trouble"] or not parking["attended"]
     return step_of(parking) + ", in line" * is_in_line(job), RED if is_in_trouble else YELLOW
 
 

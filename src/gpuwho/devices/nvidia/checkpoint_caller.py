@@ -13,7 +13,7 @@ _PR_SET_PDEATHSIG, _SIGKILL = 1, 9
 
 
 def main(pid: int, starts_driver: bool) -> None:
-    # The next keeper must not find another caller still talking to the process.
+    # The next parker must not find another caller still talking to the process.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(_SIGKILL))
     try:
         library = ctypes.CDLL("libcuda.so.1")

@@ -40,8 +40,8 @@ _PROCESS = _keys(
 )
 _STATE = Literal["free", "busy", "unknown"]
 _LEASES = _list(_keys("Lease", id=_Word, user=_Word, label=_Word))
-_PARKING = _each(_Whole, "pid since bytes") | _each(bool, "wants_back kept") | {"by": _Word | None}
-_PARKING |= {"step": Literal["parking", "parked", "returning", "lost"], "trouble": _Text | None}
+_PARKING = _each(_Whole, "pid since bytes") | _each(bool, "wants_back attended") | {"by": _Word | None}
+_PARKING |= {"step": Literal["parking", "parked", "returning", "failed"], "trouble": _Text | None}
 _PARKING |= {"progress": Annotated[float, Meta(ge=0, le=1)] | None}
 _SLICE = _keys(
     "Slice",

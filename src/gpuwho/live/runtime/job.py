@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Literal
 
     from gpuwho.devices import Device
+    from gpuwho.live.model import Gpu
 
     State = Literal["waiting", "claimed", "held", "lent", "parked", "done"]
     Ending = Literal["exited", "signalled", "stopped", "lost"]
@@ -153,6 +154,13 @@ class Job:
     def is_on(self, device: "Device") -> bool:
         """A job that was granted a card before it was partitioned could be on any of the slices."""
         return (device.key in self.gpus or device.parent in self.gpus) and self.state != "parked"
+
+    def unlisted_bytes(self, gpu: "Gpu") -> int:
+        """The card's unattributed memory that is this job's: the driver does not list a process that it is moving."""
+        if not (parking := self.parking) or (parking.is_out and not parking.is_restoring) or not self.is_on(gpu.device):
+            return 0
+        is_listed = any(process.pid == parking.process[0] for process in gpu.procs + gpu.ignored)
+        return 0 if is_listed else min(gpu.mem_unattributed or 0, parking.gpu_bytes)
 
     def copy(self) -> "Job":
         job = Job(self.id, self.uid)

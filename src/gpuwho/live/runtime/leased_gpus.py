@@ -39,3 +39,5 @@ def _show_parked(gpus: list[Gpu], jobs: list[Job], deadline: float) -> None:
 
     for gpu in gpus:
         gpu.parked = [parked(job) for job in sorted(jobs, key=lambda job: job.id) if gpu.device.key in job.gpus]
+        if gpu.state == "unknown" and (moving := [job for job in jobs if job.unlisted_bytes(gpu)]):
+            gpu.state, gpu.reason = "busy", f"job {moving[0].public_id} is moving"

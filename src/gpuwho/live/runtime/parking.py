@@ -18,6 +18,8 @@ def resident_bytes(pid: int) -> int | None:
 class Parking:
     is_out = False
     """Its GPU state has reached host memory. This stays true while it moves back."""
+    is_restoring = False
+    """The driver may have been told to bring it back."""
     by: int | None = None
     """The uid of whoever parked it. None: the queue did, as the job is preemptible."""
     for_job = ""
@@ -30,14 +32,14 @@ class Parking:
     """The process's host memory before the move."""
     restore_thread = 0
     """The driver's own thread in the process, which does the moving."""
-    keeper = (0, 0)
-    """The pid and start ticks of the process that holds its threads, and will bring it back."""
+    parker = (0, 0)
+    """The pid and start ticks of the process that freezes its threads, and will bring it back."""
     is_persistent = False
     """Whether its card has persistence mode on."""
     why = ""
     """What it waits for, while it is in line to come back."""
     trouble = ""
-    is_lost = False
+    has_failed = False
     """The driver can no longer bring it back."""
 
     def __init__(self, process: tuple[int, int]) -> None:
@@ -60,6 +62,7 @@ class Parking:
             "pid": self.process[0],
             "ticks": self.process[1],
             "out": int(self.is_out) or None,
+            "restoring": int(self.is_restoring) or None,
             "by": self.by,
             "for": self.for_job or None,
             "wants_back": int(self.wants_back) or None,
@@ -68,12 +71,12 @@ class Parking:
             "bytes": self.gpu_bytes,
             "resident": self.resident_bytes,
             "thread": self.restore_thread,
-            "keeper_pid": self.keeper[0],
-            "keeper_ticks": self.keeper[1],
+            "parker_pid": self.parker[0],
+            "parker_ticks": self.parker[1],
             "persistent": int(self.is_persistent) or None,
             "why": self.why[:REASON_LIMIT] or None,
             "trouble": self.trouble[:REASON_LIMIT] or None,
-            "lost": int(self.is_lost) or None,
+            "failed": int(self.has_failed) or None,
         }
         return {f"park_{key}": value for key, value in fields.items()}
 
@@ -86,13 +89,13 @@ def parse_parking(fields: dict[str, str]) -> Parking:
 
     largest_pid = (1 << 31) - 1
     parking = Parking((whole("pid", largest_pid), whole("ticks")))
-    parking.is_out, parking.is_lost = "park_out" in fields, "park_lost" in fields
+    parking.is_out, parking.has_failed = "park_out" in fields, "park_failed" in fields
     parking.wants_back, parking.for_job = "park_wants_back" in fields, fields.get("park_for", "")[:32]
     parking.by = whole("by", (1 << 32) - 1) if "park_by" in fields else None
     parking.began, parking.out_s = kvlines.number(fields["park_began"]), kvlines.number(fields["park_out_s"])
     parking.gpu_bytes, parking.resident_bytes = whole("bytes"), whole("resident")
     parking.restore_thread = whole("thread", largest_pid)
-    parking.keeper = whole("keeper_pid", largest_pid), whole("keeper_ticks")
+    parking.parker = whole("parker_pid", largest_pid), whole("parker_ticks")
     parking.why, parking.trouble = [fields.get(key, "")[:REASON_LIMIT] for key in ("park_why", "park_trouble")]
-    parking.is_persistent = "park_persistent" in fields
+    parking.is_persistent, parking.is_restoring = "park_persistent" in fields, "park_restoring" in fields
     return parking

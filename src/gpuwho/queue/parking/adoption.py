@@ -57,7 +57,7 @@ def adopt(runtime_dir: str, job: Job) -> None:
 
 
 def disown(runtime_dir: str, job: Job) -> None:
-    """Unless it is parked, or a keeper is at work on it."""
+    """Unless it is parked, or a parker is at work on it."""
     if leases.read_lease(runtime_dir, job.id):
         with record.sole_right(runtime_dir, job.id, 0.2) as is_sole:
             if is_sole and not ((stored := leases.read_lease(runtime_dir, job.id)) and stored.parking):

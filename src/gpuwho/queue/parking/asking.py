@@ -12,12 +12,12 @@ from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import Job
 from gpuwho.queue.parking import NUDGE_SIGNAL, adoption
 from gpuwho.queue.parking.requests import Action, Request, read_request, remove_request, write_request
-from gpuwho.queue.parking.standby import start_keeper
+from gpuwho.queue.parking.standby import start_parker
 from gpuwho.queue.wakeup import WAKE, unanswered_for
 from gpuwho.queue.wrapper.members import identify
 
 _LOOK_EVERY_S = 0.02
-_KEEPER_STARTS = 4
+_PARKER_STARTS = 4
 
 
 class Asker:
@@ -27,14 +27,14 @@ class Asker:
         self._runtime_dir, self._job, self._request = runtime_dir, job, Request(action, by, identify(os.getpid()))
         # Stored times are rounded.
         self._asked_at = time.time() - 1e-3
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self._parker: subprocess.Popen[bytes] | None = None
         self._starts = 0
 
     def until(self, is_done: Callable[[Job], bool], show: Callable[[Job], None] = lambda _: None) -> Job | None:
         """The job once it is so. None: it has left the queue. Raises GpuwhoError with the reason for a refusal."""
         try:
             while (job := leases.read_lease(self._runtime_dir, self._job.id)) and job.uid == self._job.uid:
-                if job.parking and job.parking.is_lost:
+                if job.parking and job.parking.has_failed:
                     raise GpuwhoError(f"{job.parking.trouble}. Only `gpuwho cancel {job.public_id}` is left")
                 if is_done(job):
                     return job
@@ -52,18 +52,18 @@ class Asker:
         is_under_way = parking and (action == "turn" or parking.wants_back == (action == "unpark"))
         if is_new := not is_under_way and not read_request(self._runtime_dir, job):
             write_request(self._runtime_dir, job, self._request)
-        if parking and leases.is_running(parking.keeper, job.uid):
-            if leases.is_stopped(parking.keeper) and action != "turn":
-                _native.signal_if_same(*parking.keeper, signal.SIGCONT)
+        if parking and leases.is_running(parking.parker, job.uid):
+            if leases.is_stopped(parking.parker) and action != "turn":
+                _native.signal_if_same(*parking.parker, signal.SIGCONT)
             unanswered_for(self._runtime_dir, job, WAKE if is_new else None)
         elif not parking and not job.in_process and leases.is_running(job.wrapper, job.uid):
             self._nudge_wrapper(job)
         elif action == "turn":
             raise GpuwhoError("its wrapper is gone")
-        elif not self._keeper or self._keeper.poll() is not None:
-            if (starts := self._starts) == _KEEPER_STARTS:
-                raise GpuwhoError("its keeper ends as soon as it is started")
-            self._keeper, self._starts = start_keeper(self._runtime_dir, job), starts + 1
+        elif not self._parker or self._parker.poll() is not None:
+            if (starts := self._starts) == _PARKER_STARTS:
+                raise GpuwhoError("its parker ends as soon as it is started")
+            self._parker, self._starts = start_parker(self._runtime_dir, job), starts + 1
 
     def _nudge_wrapper(self, job: Job) -> None:
         if not job.any_kind:
@@ -89,7 +89,7 @@ def park(runtime_dir: str, job: Job, by: int, show: Callable[[Job], None]) -> Jo
     outsider, parked = job.entering("held", time.time()), None
     outsider.parking = None
     try:
-        # It leaves the queue whenever it runs again: it was on its way back, or its keeper died before the lock.
+        # It leaves the queue whenever it runs again: it was on its way back, or its parker died before the lock.
         while not parked and leases.is_running(job.command):
             adoption.adopt(runtime_dir, outsider)
             parked = asker.until(_stays_parked, show)

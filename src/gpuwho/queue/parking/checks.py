@@ -8,8 +8,8 @@ from gpuwho.live.model import Gpu, Process
 from gpuwho.live.runtime.job import Job
 from gpuwho.live.runtime.parking import MARGIN_BYTES
 from gpuwho.procs import tree
+from gpuwho.procs.freeze import check_right_to_trace, status_of
 from gpuwho.procs.owners.sources import read_head
-from gpuwho.procs.thread_hold import check_right_to_trace, status_of
 from gpuwho.queue.parking import host_memory
 from gpuwho.queue.state import QueueReader, QueueState
 from gpuwho.units import format_size

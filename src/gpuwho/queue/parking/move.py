@@ -1,7 +1,7 @@
 """One parking, from wherever it stands to its end.
 
 Each step follows from the driver's state of the process, and not from what was last tried. So a call that passed its
-deadline, and a keeper that was killed, need no handling of their own. The threads are let go in one place, and only
+deadline, and a parker that was killed, need no handling of their own. The threads are let go in one place, and only
 after the driver has said that the process is running.
 """
 
@@ -16,7 +16,7 @@ from gpuwho.errors import DriverError, DriverTimeout, GpuwhoError
 from gpuwho.live.runtime import leases
 from gpuwho.live.runtime.job import NEVER, Job
 from gpuwho.live.runtime.parking import Parking
-from gpuwho.procs.thread_hold import ThreadHold, is_running_freely
+from gpuwho.procs.freeze import Freeze, is_running_freely
 from gpuwho.queue.claim import JobGone
 from gpuwho.queue.fairness import note_served
 from gpuwho.queue.parking import checks, record
@@ -31,7 +31,7 @@ from gpuwho.units import GIB, format_size
 
 _REQUESTS_EVERY_S = 0.05
 _RETRY_S = 0.5
-# A look at the card that is older than this is no ground for a restore, as when the keeper was suspended.
+# A look at the card that is older than this is no ground for a restore, as when the parker was suspended.
 _LOOK_LIFE_S = 0.5
 
 
@@ -50,7 +50,7 @@ class Move:
         self._reader, self._runtime_dir, self._say, self._mem_limit = reader, reader.runtime_dir, say, mem_limit_bytes
         self.job, self._parking = job, parking
         self._driver = devices.checkpointer(parking.process[0], parking.is_persistent, self._is_alive)
-        self._hold, self._ended = ThreadHold(parking.process, self._on_exit), threading.Event()
+        self._freeze, self._ended = Freeze(parking.process, self._on_exit), threading.Event()
         self.refusal: str | None = None
         """Why it did not leave its card after all."""
         self.wait_s = self.back_s = 0.0
@@ -83,35 +83,35 @@ class Move:
                 if not isinstance(error, DriverTimeout):
                     return
             try:
-                self._hold_threads()
+                self._freeze_threads()
             except checks.Refusal as error:
                 self.refusal = str(error)
             self._see_through()
 
     def take_over(self) -> None:
-        """From a keeper that has died. Raises Refusal if the threads cannot be held."""
+        """From a parker that has died. Raises Refusal if the threads cannot be frozen."""
         with self._closing():
             # It died before the lock, or after it had let the threads go.
             with contextlib.suppress(DriverError):
                 if is_running_freely(self._parking.process[0]) and self._driver.state(_RETRY_S * 4) == "running":
                     return
-            self._hold_threads()
+            self._freeze_threads()
             if self.job.state == "claimed":
                 self.job = self.job.entering("parked", self.job.since)
             self._store()
             # A restore that was cut short goes on as soon as the driver's thread may run.
-            while self._parking.is_out and self.job.state == "held" and not (look := self._look()[0]).gpus:
+            while self._parking.is_restoring and not (look := self._look()[0]).gpus:
                 self._explain(look.why)
                 self._pause(_RETRY_S)
             self._explain("")
             self._see_through()
 
-    def _hold_threads(self) -> None:
+    def _freeze_threads(self) -> None:
         try:
-            self._hold.begin(self._call_timeout_s)
+            self._freeze.begin(self._call_timeout_s)
         except OSError as error:
             self._pause(0)
-            raise checks.Refusal(f"its threads cannot be held: {error.strerror or error}") from None
+            raise checks.Refusal(f"its threads cannot be frozen: {error.strerror or error}") from None
 
     @contextlib.contextmanager
     def _closing(self) -> Iterator[None]:
@@ -119,11 +119,11 @@ class Move:
             yield
         finally:
             self._driver.close()
-            self._hold.abandon()
+            self._freeze.abandon()
 
     def _see_through(self) -> None:
         parking = self._parking
-        self._hold.spare(parking.restore_thread)
+        self._freeze.spare(parking.restore_thread)
         while (state := self._state()) != "running":
             if state == "failed":
                 raise RestoreFailed("the driver has marked it as failed")
@@ -137,7 +137,7 @@ class Move:
                 self._await_lane()
             else:
                 self._restore()
-        self._hold.release()
+        self._freeze.release()
 
     def _state(self) -> str:
         while True:
@@ -237,10 +237,13 @@ class Move:
         return allocation.judge(job), state.read_at + _LOOK_LIFE_S
 
     def _restore(self) -> None:
+        """While it is said to be restoring, the card's unattributed memory is taken for its own."""
+        self._note_restoring(False)
         verdict, latest = self._look()
         if not verdict.gpus:
             self.job = self.job.entering("parked", self.job.since - self.wait_s)
             return
+        self._note_restoring(True)
         began = time.monotonic()
         try:
             self._driver.restore(self._move_timeout_s, latest)
@@ -251,6 +254,11 @@ class Move:
             raise RestoreFailed(str(error)) from None
         self.back_s += time.monotonic() - began
 
+    def _note_restoring(self, is_restoring: bool) -> None:
+        if is_restoring != self._parking.is_restoring:
+            self._parking.is_restoring = is_restoring
+            self._store()
+
     def _explain(self, why: str) -> None:
         if why != self._parking.why:
             self._parking.why = why
@@ -259,13 +267,13 @@ class Move:
                 self._say(f"job {self.job.public_id} is waiting to come back: {why}")
 
     def _report(self, trouble: str | None) -> None:
-        """The threads stay held, which is always safe."""
+        """The threads stay frozen, which is always safe."""
         self._pause(0)
         if (trouble or "") != self._parking.trouble:
             self._parking.trouble = trouble or ""
             self._store()
             if trouble:
-                self._say(f"job {self.job.public_id} is kept still until the driver answers: {trouble}")
+                self._say(f"job {self.job.public_id} stays frozen until the driver answers: {trouble}")
         self._pause(_RETRY_S if trouble else 0)
 
     def _store(self) -> None:

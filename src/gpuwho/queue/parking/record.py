@@ -1,4 +1,4 @@
-"""What a keeper writes down: the job's lease, and messages to its wrapper."""
+"""What a parker writes down: the job's lease, and messages to its wrapper."""
 
 import contextlib
 import fcntl

@@ -1,4 +1,4 @@
-"""Asking a job's keeper to park it or bring it back. The request is a file of the job's owner."""
+"""Asking a job's parker to park it or bring it back. The request is a file of the job's owner."""
 
 import os
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""A keeper in a process of its own: one that stands by in case a keeper dies, or one for a job that has no wrapper."""
+"""A parker in a process of its own: one that stands by in case a parker dies, or one for a job that has no wrapper."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ from gpuwho.queue.parking.anchor import anchor
 _START = "import sys; sys.path[:] = sys.argv[1].split(':'); from {0} import main; main(*sys.argv[2:])"
 
 
-def start_keeper(runtime_dir: str, job: Job, anchored_pid: int = 0) -> "subprocess.Popen[bytes]":
+def start_parker(runtime_dir: str, job: Job, anchored_pid: int = 0) -> "subprocess.Popen[bytes]":
     """With a pid it is a standby. Its output ends when it is ready."""
     folders = ":".join(filter(os.path.isabs, sys.path))
     arguments = folders, os.path.abspath(runtime_dir), job.id, str(job.uid), str(os.getegid()), str(anchored_pid)
@@ -28,7 +28,7 @@ def start_keeper(runtime_dir: str, job: Job, anchored_pid: int = 0) -> "subproce
 
 class Standby:
     def __init__(self, runtime_dir: str, job: Job, pid: int) -> None:
-        self._process, self._pid = start_keeper(runtime_dir, job, pid), pid
+        self._process, self._pid = start_parker(runtime_dir, job, pid), pid
 
     def await_ready(self) -> None:
         assert self._process.stdout
@@ -45,7 +45,7 @@ class Standby:
 
 
 def main(runtime_dir: str, job_id: str, uid: str, gid: str, anchored_pid: str) -> None:
-    # Such signals are meant for the job. A keeper ends when the parking does.
+    # Such signals are meant for the job. A parker ends when the parking does.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     mark_detached()
@@ -61,15 +61,15 @@ def _keep(runtime_dir: str, job_id: str, is_standby: bool) -> None:
     """The imports are here so that they do not delay the anchor."""
     from gpuwho.live.ignore_rules import IgnoreRules, load_rules
     from gpuwho.live.snapshot import Snapshotter
-    from gpuwho.queue.parking.keeper import Keeper
+    from gpuwho.queue.parking.parker import Parker
     from gpuwho.queue.parking.record import sole_right
     from gpuwho.queue.state import QueueReader
     from gpuwho.settings import salvage_settings
 
     reader = QueueReader(Snapshotter(IgnoreRules([]), salvage_settings()[0]), load_rules, runtime_dir)
-    keeper = Keeper(reader, job_id, lambda _: None)
+    parker = Parker(reader, job_id, lambda _: None)
     with sole_right(runtime_dir, job_id, None if is_standby else 2.0) as is_sole:
         if is_sole:
-            keeper.take_over()
+            parker.take_over()
         if is_sole and not is_standby:
-            keeper.serve()
+            parker.serve()

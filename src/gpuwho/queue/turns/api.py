@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 JOB_VARIABLE = "GPUWHO_TICKET"
 # A message to the wrapper is a letter, the monotonic time, and a turn's two figures or an error's text.
 TURN, LENT, BACK, ERROR = "t", "l", "b", "e"
-# From its keeper: it has begun to move off its card, it is off, and it cannot come back.
-LEAVING, PARKED, LOST = "m", "p", "x"
+# From its parker: it has begun to move off its card, it is off, and it cannot come back.
+LEAVING, PARKED, FAILED = "m", "p", "x"
 # Enough for the turns of the fastest loop, between two readings by the wrapper.
 _PIPE_SIZE = 1 << 20
 
@@ -77,7 +77,7 @@ class _Connection:
             self._rank.latest = ended + 1e-6
         finally:
             fcntl.lockf(self._ranks, fcntl.LOCK_UN)
-        # Only now, as the job's keeper needs the lock.
+        # Only now, as the job's parker needs the lock.
         park, self._park = self._park, None
         return park() if park else bool(lent)
 

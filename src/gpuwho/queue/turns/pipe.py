@@ -7,7 +7,7 @@ from gpuwho.live.runtime.job import Job
 from gpuwho.live.runtime.shared_folders import QUEUE
 from gpuwho.queue.histogram import Histogram
 from gpuwho.queue.job_log import Hold
-from gpuwho.queue.turns.api import BACK, ERROR, LEAVING, LENT, LOST, PARKED, TURN
+from gpuwho.queue.turns.api import BACK, ERROR, FAILED, LEAVING, LENT, PARKED, TURN
 from gpuwho.queue.wakeup import make_fifo
 
 
@@ -81,7 +81,7 @@ class TurnPipe:
             self._wait_s = float(figures[0]) if figures else moment - self._since
             self._parked_s, self.is_parked = self.parked_s(moment), False
             self._since, self.last_turn, self.lent = moment, moment, False
-        elif kind == LOST:
+        elif kind == FAILED:
             self.loss = " ".join(figures)
         elif kind == ERROR:
             self.error = " ".join(figures)

@@ -22,7 +22,7 @@ from gpuwho.units import format_span
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from gpuwho.queue.wrapper.parker import Parker
+    from gpuwho.queue.wrapper.parking_thread import ParkingThread
 
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _SUSPENDING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -59,7 +59,7 @@ class Supervisor:
         self._stop_reason: str | None = None
         self._turn_error: str | None = None
         self._sample_due = 0.0
-        self._parker: Parker | None = None
+        self._parking_thread: ParkingThread | None = None
         self._may_park = True
         self.was_terminated = False
         """Whether the wrapper itself was sent SIGTERM, as at a shutdown."""
@@ -78,7 +78,7 @@ class Supervisor:
         self.job, job.command = job, identify(child)
         self._sample_due = time.monotonic() + _SAMPLE_EVERY_S
         if job.is_preemptible:
-            self._nudge_parker()
+            self._nudge_parking_thread()
         self._watch(lambda: self._has_ended(child), lambda: [child])
         self._end_parking()
         self._stop_reason = self._stop_reason or self.watchdog.scope_stop_reason()
@@ -97,23 +97,25 @@ class Supervisor:
         deadline = time.monotonic() + _REAPING_PATIENCE_S
         while self._members.any_left() and time.monotonic() < deadline:
             self.signals.take(0.1)
-        if self._parker:
-            self._parker.close(_REAPING_PATIENCE_S)
+        if self._parking_thread:
+            self._parking_thread.close(_REAPING_PATIENCE_S)
         return Result("stopped", why=self._stop_reason)
 
-    def _nudge_parker(self) -> None:
-        from gpuwho.queue.wrapper.parker import Parker
+    def _nudge_parking_thread(self) -> None:
+        from gpuwho.queue.wrapper.parking_thread import ParkingThread
 
         if self._may_park:
-            self._parker = self._parker or Parker(self._reader, self.job, self._limits.mem_bytes, self._say)
-            self._parker.nudge()
+            self._parking_thread = self._parking_thread or ParkingThread(
+                self._reader, self.job, self._limits.mem_bytes, self._say
+            )
+            self._parking_thread.nudge()
 
     def _end_parking(self) -> None:
-        """The command may end while a process that it started is parked. That one needs its keeper until it is back."""
+        """The command may end while a process that it started is parked. That one needs its parker until it is back."""
         self._may_park = False
-        if (parker := self._parker) and not parker.close(0 if self._stop_reason else _SAMPLE_EVERY_S):
+        if (thread := self._parking_thread) and not thread.close(0 if self._stop_reason else _SAMPLE_EVERY_S):
             self._mark_as_ending()
-            self._watch(lambda: parker.close(0), self._members.living)
+            self._watch(lambda: thread.close(0), self._members.living)
 
     def _note_signal_while_parked(self, number: int) -> None:
         self.read_turns()
@@ -132,10 +134,10 @@ class Supervisor:
         while not (self._stop_reason or is_over() or time.monotonic() >= until):
             number, from_kernel, uid = self.signals.take(min(self._sample_due, until) - time.monotonic()) or (0, 0, 0)
             self.was_terminated |= number == signal.SIGTERM
-            if self._parker and number in ENDING + _SUSPENDING:
+            if self._parking_thread and number in ENDING + _SUSPENDING:
                 self._note_signal_while_parked(number)
             if number == NUDGE_SIGNAL:
-                self._nudge_parker()
+                self._nudge_parking_thread()
             elif number == CANCEL_SIGNAL and self.why_cancelled:
                 self._stop_reason = self.why_cancelled()
             elif number == CANCEL_SIGNAL:
@@ -148,7 +150,7 @@ class Supervisor:
                 if self._warning and self.turn_pipe.held_s() >= self._limits.time_s - self._warning[1]:
                     _send(self._warning[0], recipients())
                     self._warning = None
-                is_idle = self.turn_pipe.lent and not (self._has_limits or self.job.ending or self._parker)
+                is_idle = self.turn_pipe.lent and not (self._has_limits or self.job.ending or self._parking_thread)
                 self._sample_due = time.monotonic() + (_SAMPLE_LENDER_EVERY_S if is_idle else _SAMPLE_EVERY_S)
 
     def _has_ended(self, child: int) -> bool:

@@ -20,7 +20,7 @@ class Options(ParkOptions):
 
 
 def _is_in_line(job: Job) -> bool:
-    return not job.parking or (job.parking.wants_back and bool(leases.is_running(job.parking.keeper)))
+    return not job.parking or (job.parking.wants_back and bool(leases.is_running(job.parking.parker)))
 
 
 def main(options: Options) -> None:

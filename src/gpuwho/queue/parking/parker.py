@@ -1,4 +1,4 @@
-"""A keeper parks a job, holds its threads, and brings it back. It is the job's wrapper, or a process of its own."""
+"""A parker parks a job, freezes its threads, and brings it back. It is the job's wrapper, or a process of its own."""
 
 import contextlib
 import os
@@ -19,14 +19,14 @@ from gpuwho.queue.parking.requests import Request, read_request, remove_request
 from gpuwho.queue.parking.standby import Standby
 from gpuwho.queue.state import QueueReader
 from gpuwho.queue.ticket import Place
-from gpuwho.queue.turns.api import BACK, LEAVING, LOST
+from gpuwho.queue.turns.api import BACK, FAILED, LEAVING
 from gpuwho.queue.wrapper.members import identify
 
 # How long the queue leaves a job alone after a refusal: of our own checks, and of the driver's, which can delay it.
 _LOOK_AGAIN_S, _ASK_DRIVER_AGAIN_S = 2.0, 300.0
 
 
-class Keeper:
+class Parker:
     """Its methods need `record.sole_right`, and return when the parking is over."""
 
     def __init__(self, reader: QueueReader, job_id: str, say: Callable[[str], None], mem_limit_bytes: int = 0) -> None:
@@ -50,20 +50,20 @@ class Keeper:
             self._park(job, None, waiter)
 
     def take_over(self) -> None:
-        """From a keeper that has died. If this process cannot hold the threads, the lease says so."""
+        """From a parker that has died. If this process cannot freeze the threads, the lease says so."""
         job = leases.read_lease(self._runtime_dir, self._job_id)
-        if not (job and (parking := job.parking)) or parking.is_lost:
+        if not (job and (parking := job.parking)) or parking.has_failed:
             return
         try:
             if leases.is_running(parking.process, job.uid):
                 checks.check_right(parking.process[0])
-                parking.keeper = identify(os.getpid())
+                parking.parker = identify(os.getpid())
                 move = Move(self._reader, job, parking, self._say)
                 self._carry_out(move, parking, move.take_over)
             else:
                 self._finish(job, parking, None)
         except (Refusal, FileNotFoundError) as error:
-            parking.keeper, parking.trouble = (0, 0), f"its keeper has died, and {error}"
+            parking.parker, parking.trouble = (0, 0), f"its parker has died, and {error}"
             job.refusal, job.refused_at = parking.trouble, time.time()
             record.store(self._runtime_dir, job)
 
@@ -107,7 +107,7 @@ class Keeper:
             self._reader.snapshotter.patience_s(), lambda: monitor.accounting_mode(subject.gpu.device)
         )
         parking.gpu_bytes, parking.resident_bytes = subject.gpu_bytes, resident_bytes(subject.process[0]) or 0
-        parking.keeper, parking.is_persistent = identify(os.getpid()), bool(mode.persistent)
+        parking.parker, parking.is_persistent = identify(os.getpid()), bool(mode.persistent)
         return parking
 
     def _carry_out(self, move: Move, parking: Parking, steps: Callable[[], None]) -> None:
@@ -153,11 +153,11 @@ class Keeper:
 
     def _give_up(self, job: Job, parking: Parking, why: str) -> None:
         """The process stays stopped: its owner may want to look into it."""
-        parking.is_lost, parking.wants_back, parking.keeper = True, False, (0, 0)
+        parking.has_failed, parking.wants_back, parking.parker = True, False, (0, 0)
         parking.trouble = f"its GPU state could not be restored, and the driver allows no second try: {why}"
         # One that failed on its way out still has memory on its card.
         record.store(self._runtime_dir, job.entering("parked" if parking.is_out else "held", time.time()))
-        record.tell_wrapper(self._runtime_dir, job, LOST, parking.trouble)
+        record.tell_wrapper(self._runtime_dir, job, FAILED, parking.trouble)
         Place(self._reader, job).wake_successors()
 
     def _refuse(self, job: Job, why: str, retry_s: float) -> None:

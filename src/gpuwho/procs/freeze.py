@@ -44,11 +44,11 @@ def is_running_freely(pid: int) -> bool:
     return is_free and not int(status["SigPnd"], 16) & _bits(signal.SIGSTOP)
 
 
-class ThreadHold:
+class Freeze:
     """Call `begin`, and at last `release` or `abandon`. The tracer is a thread of its own."""
 
     def __init__(self, process: tuple[int, int], on_exit: Callable[[], None]) -> None:
-        """`on_exit` is called if the process ends while it is held."""
+        """`on_exit` is called if the process ends while it is frozen."""
         self._process, self._pid, self._spared, self._on_exit = process, process[0], 0, on_exit
         self._traced: set[int] = set()
         self._running: set[int] = set()

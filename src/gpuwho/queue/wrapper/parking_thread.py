@@ -1,4 +1,4 @@
-"""The wrapper's thread that is its job's keeper. Where only ancestors may trace, as on Ubuntu, nobody else could be."""
+"""The wrapper's thread that is its job's parker. Where only ancestors may trace, as on Ubuntu, nobody else could be."""
 
 import os
 import threading
@@ -17,7 +17,7 @@ _LOOK_EVERY_S = 0.5
 _LOCK_PATIENCE_S = 1.0
 
 
-class Parker:
+class ParkingThread:
     def __init__(self, reader: QueueReader, job: Job, mem_limit_bytes: int, say: Callable[[str], None]) -> None:
         self._reader, self._job, self._mem_limit, self._say = reader.for_another_thread(), job, mem_limit_bytes, say
         self._nudged, self._is_closed = threading.Event(), False
@@ -36,7 +36,7 @@ class Parker:
         return not self._thread.is_alive()
 
     def _run(self) -> None:
-        keeper = None
+        parker = None
         while True:
             self._nudged.wait(_LOOK_EVERY_S if self._job.is_preemptible else None)
             self._nudged.clear()
@@ -48,15 +48,15 @@ class Parker:
                 if not (request or (waiter := self._waiter_to_yield_to())):
                     continue
                 # Most jobs are never parked, and need not import this.
-                from gpuwho.queue.parking.keeper import Keeper
+                from gpuwho.queue.parking.parker import Parker
                 from gpuwho.queue.parking.record import sole_right
 
-                keeper = keeper or Keeper(self._reader, self._job.id, self._say, self._mem_limit)
+                parker = parker or Parker(self._reader, self._job.id, self._say, self._mem_limit)
                 with sole_right(runtime_dir, self._job.id, _LOCK_PATIENCE_S) as is_sole:
                     if is_sole and request:
-                        keeper.serve()
+                        parker.serve()
                     elif is_sole and waiter:
-                        keeper.make_room(waiter)
+                        parker.make_room(waiter)
             except (GpuwhoError, OSError):
                 continue  # a job is never harmed because the queue cannot be read
 

@@ -23,7 +23,7 @@ fi
 
 rm -rf $root/opt/check $work/old && mkdir -p $root/opt/check $work/old/{DEBIAN,etc/gpuwho,usr/bin,lib/systemd/system}
 cp "$package" $root/opt/check/new.deb
-cp "$here/$check" $root/opt/check/check.sh && cp "$here/steps.sh" $root/opt/check/
+cp "$here/$check" $root/opt/check/check.sh && cp "$here/steps.sh" "$here/../support/sim_job.py" $root/opt/check/
 [ $check != upgrade.sh ] || { cp "$3" $root/opt/check/released.deb && cp "$here/upgrade_history.py" $root/opt/check/; }
 
 # A stand-in for 0.1.2: its files, its conffile and its enabled timer.

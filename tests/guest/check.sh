@@ -48,6 +48,18 @@ submit_and_log_out() {
 }
 results() { as "$1" gpuwho status --done --me --json | python3 -c 'import json, sys; print(*sorted(j["result"] for j in json.load(sys.stdin)["jobs"] if j["name"] == sys.argv[1]))' "$2"; }
 
+# Starts a job on the simulated libcuda behind the given words, and notes its pid.
+start_cuda_job() {
+    rm -f orders said && mkfifo -m 666 orders
+    behind "$@" sh -c 'exec python3 sim_job.py 100 0<>orders' >said 2>&1
+    soon 'grep -q "^[0-9]" said'
+    pid=$(grep -o '^[0-9]*' said)
+}
+computes_and_ends() {
+    echo 'print(42 + cuda.cuLaunchKernel(0), flush=True), os._exit(0)' >orders
+    soon "grep -qx 42 said && [ ! -e /proc/$pid ]"
+}
+
 first_boot() {
     useradd -m ana && useradd -m bo && useradd -m cy
     printf 'gpu accounting=1 metered=1\n' >scenario && chmod 666 scenario
@@ -226,6 +238,24 @@ second_boot() {
     soon 'by_agent ana'
     systemctl -q is-active gpuwho-serve.service
     ! systemctl show -P MainPID gpuwho.service gpuwho-serve.service gpuwho-agent.service | grep -xF "$before" && all_run || false
+
+    step 'where only ancestors may trace, a job is parked by its wrapper, and an outsider only by root'
+    pkill -u ana -x sleep
+    cp "$(find unpacked -name libcuda.so.1)" /usr/lib/ && ldconfig && sysctl kernel.yama.ptrace_scope=1 && chmod 666 scenario
+    start_cuda_job as ana gpuwho run --preemptible --
+    as bo gpuwho run --timeout 200 -- gpuwho --json | has '"step":"parked"'
+    soon 'grep -q "is back" said'
+    as ana gpuwho park --pid "$pid" && as ana gpuwho unpark --pid "$pid" || false
+    computes_and_ends
+    start_cuda_job as ana
+    (as ana gpuwho park --pid "$pid" 2>&1 || true) | has 'ptrace_scope is 1'
+    gpuwho park --pid "$pid" && as ana gpuwho unpark --pid "$pid" || false
+    computes_and_ends
+
+    step 'a process whose cgroup has no room is not parked'
+    start_cuda_job systemd-run -q --scope -u small -p MemoryMax=300M
+    (gpuwho park --pid "$pid" 2>&1 || true) | has 'its cgroup .*small.scope has'
+    computes_and_ends
     echo 'ALL CHECKS PASSED'
     systemctl poweroff
 }

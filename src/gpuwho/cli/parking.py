@@ -12,6 +12,10 @@ from gpuwho.procs.freeze import status_of
 from gpuwho.procs.rights import act_as
 
 
+def _names_one_of(word: str, jobs: list[Job]) -> bool:
+    return any(job.public_id.startswith(word) or job.name == word for job in jobs)
+
+
 class ParkOptions(GlobalOptions):
     job_id: str | None = flag("", "a job or task: its id, the start of that, or its name", nargs="?", metavar="ID")
     pid: int | None = flag("--pid", "a process, in the queue or not", type="positive", metavar="PID")
@@ -22,15 +26,17 @@ class ParkOptions(GlobalOptions):
     def named_job(self) -> Job | None:
         """None: a pid was given."""
         if (self.job_id is None) == (self.pid is None):
-            raise InputError(f"{self.command} needs an id, as `gpuwho status` shows it, or else --pid")
+            raise InputError(f"{self.command} needs an id, as `gpuwho status` shows it, or --pid, but not both")
         if self.job_id is None:
             return None
         granted = leases.read_leases(places.runtime_dir())[0]
         if len(exact := [job for job in granted if job.public_id == self.job_id]) == 1:
             return exact[0]
+        if self.job_id.isdecimal() and status_of(int(self.job_id)) and not _names_one_of(self.job_id, granted):
+            raise InputError(f"there is no running job {self.job_id}; for that process, give --pid {self.job_id}")
         target = self.lookup().find_all(self.job_id, lambda each: not each.is_done())[-1]
         if target.is_sweep:
-            raise InputError(f"{target.id} is a sweep: name one of its tasks, such as {target.id}_1")
+            raise InputError(f"{target.id} is a sweep: name one of its tasks, as `gpuwho status` shows them")
         for job in granted:
             if (job.uid, job.public_id) == (target.job.uid, target.id) and job.command:
                 return job
@@ -51,13 +57,13 @@ def act_for(job: Job, options: ParkOptions, deed: str) -> int:
 
 
 class Watch:
-    def __init__(self) -> None:
-        self._progress, self._said = Progress(), set[str]()
+    def __init__(self, tells_of_waiting: bool) -> None:
+        self._progress, self._said, self._tells_of_waiting = Progress(), set[str](), tells_of_waiting
 
     def show(self, job: Job) -> None:
         if not (parking := job.parking):
             return
-        waiting = f"job {job.public_id} is waiting: {parking.why}" * bool(parking.why)
+        waiting = f"job {job.public_id} is waiting: {parking.why}" * bool(parking.why and self._tells_of_waiting)
         for message in {waiting, parking.trouble} - self._said - {""}:
             self._said.add(message)
             self._progress.warn(message)

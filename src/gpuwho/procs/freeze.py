@@ -18,6 +18,7 @@ from gpuwho.procs.owners.sources import read_head
 from gpuwho.procs.rights import full_rights
 
 _TEND_EVERY_S = 0.05
+_SIGNAL_PATIENCE_S = 1.0
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 
 
@@ -168,5 +169,15 @@ class Freeze:
             while _native.signal_at_stop(self._spared) is None and time.monotonic() < deadline:
                 time.sleep(0.0005)
             _native.swap_blocked_signals(self._spared, self._blocked_before)
-        for thread in self._traced:
+        self._resume(self._pid, detach=True)
+        self._await_signals_taken()
+        for thread in self._traced - {self._pid}:
             self._resume(thread, detach=True)
+
+    def _await_signals_taken(self) -> None:
+        """By the first thread, as they would have been at once. Python's handlers wait until that one is woken."""
+        deadline = time.monotonic() + _SIGNAL_PATIENCE_S
+        while (status := status_of(self._pid)) and time.monotonic() < deadline:
+            if not int(status["ShdPnd"], 16) & ~int(status["SigBlk"], 16):
+                return
+            time.sleep(0.0005)

@@ -30,8 +30,8 @@ def with_further_tasks(waiters: list[Job], lanes: int) -> list[Job]:
 
 
 def _place_in_line(job: Job) -> tuple[float, str]:
-    # Otherwise the rest of a sweep would start before its preempted task, and be parked one after another.
-    if job.parking and job.parking.for_job:
+    # Otherwise the rest of a sweep would start before its parked task. At a turn, it has given way to them.
+    if job.parking and (job.parking.for_job or job.parking.by is not None):
         return 0.0, job.id
     return job.since if job.state in ("lent", "parked") else job.submitted or job.arrived, job.id
 

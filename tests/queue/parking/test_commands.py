@@ -42,6 +42,12 @@ def test_park_takes_a_job_out_of_the_line_to_come_back(server, queue, lot):
     assert is_well(job)
 
 
+def test_park_warns_of_an_outsider_that_would_keep_it_from_coming_back(server, lot):
+    first, second = lot.outsider(100), lot.outsider(100)
+    assert f"(pid {second.pid}) is on it" in server.run("park", "--pid", first.pid).stderr
+    assert server.run("park", "--pid", second.pid).stderr == ""
+
+
 def test_root_parks_a_notebook_and_its_owner_gets_it_back(server, shared_queue, lot):
     notebook = lot.outsider(uid=61_001)
     assert "only its owner or root" in server.error("park", "--pid", notebook.pid, **as_user(61_002))
@@ -84,6 +90,7 @@ def test_what_names_no_running_job_is_refused(server, queue, lot):
     assert "needs an id" in server.error("park")
     assert "needs an id" in server.error("unpark", "abc", "--pid", 1)
     assert "there is no job" in server.error("park", "nothing")
+    assert f"give --pid {os.getpid()}" in server.error("park", os.getpid())
     assert "has not started" in server.error("park", waiter.id)
     assert "is not on a GPU" in server.error("park", "--pid", os.getpid())
     assert "is not parked" in server.error("unpark", "--pid", os.getpid())

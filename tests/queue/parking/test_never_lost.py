@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support.conditions import eventually
-from tests.support.parking import CARD, SIM_JOB, await_said, finish, is_well, kill, text_of, thread_states
+from tests.support.parking import CARD, SIM_JOB, await_said, finish, is_well, kill, reply, text_of, thread_states
 from tests.support.queueing import QueuedJob
 from tests.support.server import finish as ended
 from tests.support.server import holds, process_state
@@ -99,6 +99,31 @@ def test_stray_signals_do_not_let_it_run(server, lot, step):
     job.tell("0")
     assert [job.wrapper.stdout.readline() for _ in range(2)] == ["caught 0\n", "0\n"]
     assert is_well(job)
+
+
+def test_a_signal_that_waited_wakes_the_main_thread(server, lot):
+    """Python runs a handler only there, so it is lost on a sleeping program if another thread takes it."""
+    job = lot.outsider(100)
+    job.tell("[threading.Thread(target=time.sleep, args=[600], daemon=True).start() for _ in range(30)] and None")
+    job.tell("__import__('signal').signal(10, lambda *_: print('caught', flush=True)) and None")
+    assert [job.wrapper.stdout.readline() for _ in range(2)] == ["None\n", "0\n"]
+    for _ in range(3):
+        server.output("park", "--pid", job.pid)
+        os.kill(job.pid, signal.SIGUSR1)
+        server.output("unpark", "--pid", job.pid)
+        assert reply(job) == "caught"
+
+
+def test_a_call_that_keeps_failing_is_told_of_once(server, lot):
+    job = lot.run(mib=100)
+    server.output("park", job.id)
+    lot.add("fault call=cu_unlock code=2")
+    server.output("unpark", "--no-wait", job.id)
+    eventually(lambda: server.calls("cu_unlock") >= 3)
+    lot.heal("cu_unlock")
+    assert is_well(job)
+    finish(job)
+    assert job.wrapper.stderr.read().count("stays frozen") == 1
 
 
 def test_the_simulated_job_does_crash_if_it_runs_while_parked(server, lot):

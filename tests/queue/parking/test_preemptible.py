@@ -72,6 +72,7 @@ def test_it_runs_for_a_multiple_of_the_cost_before_it_is_parked_again(server, qu
     lot.await_back(soaker)
     lease = lot.lease(soaker)
     assert 0.08 * factor <= float(lease["parkable_at"]) - float(lease["since"]) <= 30 * factor
+    assert parkings > 1 or f"{soaker.id} has just come back, and is not parked again for" in server.output("status")
     second = queue.waiting("-g", 0)
     queue.submit("-g", 1).finish()
     lot.await_back(witness)
@@ -116,12 +117,17 @@ def test_a_turn_returns_if_the_job_may_not_or_cannot_be_parked(server, queue, lo
     assert waiter.keeps_waiting()
 
 
-def test_a_submitted_task_comes_back_before_the_rest_of_its_sweep(server, queue, lot):
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_submitted_task_comes_back_before_the_rest_of_its_sweep(server, queue, lot, by_hand):
     script = 'mkfifo $0.$GPUWHO_TASK; exec "$@" 0<>$0.$GPUWHO_TASK'
     command = "sh", "-c", script, server.folder / "input", *lot.command(500)
     server.output("submit", "--preemptible", "--array", "1-2", "--", *command)
     (pid,) = eventually(lot.listed)
-    queue.submit().finish()
+    urgent = queue.submit().await_start()
+    if by_hand:
+        server.output("park", "--pid", pid)
+        server.output("unpark", "--no-wait", "--pid", pid)
+    urgent.finish()
     eventually(lot.listed)
     assert lot.listed() == [pid]
     for task in (1, 2):

@@ -36,7 +36,7 @@ def _what_next(job_id: str, parking: "Row") -> Cell:
         trouble = f" ({parking['trouble']})" * bool(parking["trouble"])
         return f"Its parker is dead{trouble}: `gpuwho unpark {job_id}` finishes the move and brings it back.", RED
     if parking["trouble"]:
-        return f"It stays frozen until the driver answers: {parking['trouble']}.", RED
+        return f"It stays frozen while the driver is asked again: {parking['trouble']}.", RED
     if parking["step"] != "parked":
         return "", YELLOW
     if parking["wants_back"]:

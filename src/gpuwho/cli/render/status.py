@@ -74,6 +74,9 @@ def _running_notes(job: "Row", now: int) -> list[Cell]:
         notes.append(_parking_note(job, now))
     elif job["refusal"]:
         notes.append((f"{job['id']} could not be parked: {job['refusal']}.", YELLOW))
+    elif job["parkable_at"]:
+        span = format_span(job["parkable_at"] - now)
+        notes.append((f"{job['id']} has just come back, and is not parked again for {span}.", DIM))
     if job["over_budget_s"]:
         notes.append((f"{job['id']} is {format_span(job['over_budget_s'])} over budget.", RED))
     if not (job["supervised"] or job["adopted"] or job["parking"]):

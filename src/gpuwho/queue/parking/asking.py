@@ -35,7 +35,9 @@ class Asker:
         try:
             while (job := leases.read_lease(self._runtime_dir, self._job.id)) and job.uid == self._job.uid:
                 if job.parking and job.parking.has_failed:
-                    raise GpuwhoError(f"{job.parking.trouble}. Only `gpuwho cancel {job.public_id}` is left")
+                    is_wrapped = not job.in_process and leases.is_running(job.wrapper, job.uid)
+                    rest = "It is being stopped" if is_wrapped else f"Only `gpuwho cancel {job.public_id}` is left"
+                    raise GpuwhoError(f"{job.parking.trouble}. {rest}")
                 if is_done(job):
                     return job
                 if job.refusal and job.refused_at >= max(self._asked_at, self._job.refused_at + 1e-5):

@@ -54,6 +54,7 @@ class Move:
         self.refusal: str | None = None
         """Why it did not leave its card after all."""
         self.wait_s = self.back_s = 0.0
+        self._said_trouble = ""
 
     @property
     def _call_timeout_s(self) -> float:
@@ -272,8 +273,9 @@ class Move:
         if (trouble or "") != self._parking.trouble:
             self._parking.trouble = trouble or ""
             self._store()
-            if trouble:
-                self._say(f"job {self.job.public_id} stays frozen until the driver answers: {trouble}")
+        if trouble and trouble != self._said_trouble:
+            self._said_trouble = trouble
+            self._say(f"job {self.job.public_id} stays frozen while the driver is asked again: {trouble}")
         self._pause(_RETRY_S if trouble else 0)
 
     def _store(self) -> None:

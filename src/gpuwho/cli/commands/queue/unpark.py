@@ -28,7 +28,7 @@ def main(options: Options) -> None:
     job = options.named_job() or parked_job_of(runtime_dir, options.pid or 0)
     if not (job and job.parking):
         raise InputError(f"{options.subject(job)} is not parked")
-    asker, watch = Asker(runtime_dir, job, "unpark", act_for(job, options, "unpark it")), Watch()
+    asker, watch = Asker(runtime_dir, job, "unpark", act_for(job, options, "unpark it")), Watch(tells_of_waiting=True)
     try:
         found = asker.until(_is_in_line if options.no_wait else lambda job: not job.parking, watch.show)
     except GpuwhoError as error:

@@ -89,7 +89,7 @@ matrix:
 
 FUZZ_SECONDS ?= 600
 fuzz: $(addprefix fuzz-,proc amd sysfs cgroups rules sizes times logs tickets journals marks requests)
-fuzz-%: $(VENV)/.installed $(VENV)/.group-fuzz
+fuzz-%: $(VENV)/.installed $(VENV)/.group-test $(VENV)/.group-fuzz
 	$(BIN)/python -m tests.fuzz $* $(FUZZ_SECONDS)
 
 # Installing. gpuwho and its libraries get a folder of their own, which no other Python program sees.

@@ -121,11 +121,12 @@ def test_a_turn_returns_if_the_job_may_not_or_cannot_be_parked(server, queue, lo
 def test_a_submitted_task_comes_back_before_the_rest_of_its_sweep(server, queue, lot, by_hand):
     script = 'mkfifo $0.$GPUWHO_TASK; exec "$@" 0<>$0.$GPUWHO_TASK'
     command = "sh", "-c", script, server.folder / "input", *lot.command(500)
-    server.output("submit", "--preemptible", "--array", "1-2", "--", *command)
+    server.output("submit", "--class=background" if by_hand else "--preemptible", "--array", "1-2", "--", *command)
     (pid,) = eventually(lot.listed)
-    urgent = queue.submit().await_start()
+    urgent = queue.waiting() if by_hand else queue.submit()
     if by_hand:
         server.output("park", "--pid", pid)
+        urgent.await_start()
         server.output("unpark", "--no-wait", "--pid", pid)
     urgent.finish()
     eventually(lot.listed)

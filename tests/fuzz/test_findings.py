@@ -61,6 +61,7 @@ EXPECTED = {
     "journals-seed-0": {
         "tasks": [("done", 0), ("waiting", None), ("running", None), ("done", 124), *[("waiting", None)] * 2]
     },
+    "journals-run-that-is-no-file-name": {"tasks": [("waiting", None)] * 6},
     # The target also files the mark as an open one, which a mark with a stop cannot be.
     "marks-seed-0": {"windows": [("4219", 120, 48_444)], "broken": {f"marks/open.{os.geteuid()}.0.0"}},
     "logs-seed-0": {

@@ -33,6 +33,7 @@ def test_they_agree_with_nvidia_smi_and_tell_an_idle_process_from_a_busy_one(ser
         return {int(pid): int(load) for pid, load in re.findall(r" (\d+) +\S+[MG] +(\d+)% ", screen.text())}
 
     server.variables["TERM"] = "linux"
+    server.start("collect", "--follow", "--interval", 1)
     server.start("top", **screen.attach())
     for loads, look in ((long_loads, long), (top_loads, top)):
         eventually(lambda loads=loads: loads().get(idle.pid) == 0 and 45 <= loads()[busy.pid] <= 55, 10)

@@ -108,6 +108,16 @@ def test_idle_comes_from_a_living_collector_and_ends_with_work(server):
     eventually(lambda: idle_times(server) == [None, None])
 
 
+def test_one_that_worked_hard_and_then_fell_idle_keeps_its_mark_in_the_long_form(server):
+    notebook = server.spawn("sh", "-c", "while :; do :; done")
+    eventually(lambda: sum(psutil.Process(notebook.pid).cpu_times()[:2]) > 0.6)
+    notebook.send_signal(signal.SIGSTOP)
+    server.play("gpu util=50", holds(notebook), holds(server.job(), util=50))
+    server.start("collect", "--follow", "-i", 0.1)
+    eventually(lambda: idle_times(server)[0] is not None)
+    assert [(p["util"], p["idle_s"] is None) for p in server.gpus("-l")[0]["procs"]] == [(0, False), (50, True)]
+
+
 @pytest.mark.parametrize("lines", [["gpu", "fault call=samples code=3"], ["gpu util=50"], ["gpu util=na"]])
 def test_never_where_utilization_is_unknown(server, lines):
     job = server.job()

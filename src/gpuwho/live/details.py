@@ -15,7 +15,8 @@ def add_details(gpus: list[Gpu], states: list[DeviceState]) -> None:
         # If the card works and the driver names nobody, any of them may be the one.
         utils = {} if gpu.util and not found.activity else gpu.utils_from(found.activity)
         for process in dict.fromkeys([process for each in (gpu, *gpu.slices) for process in each.procs]):
-            util = utils.get(process.pid)
+            # A first look cannot tell how long ago a process used the CPU, but the collector has watched it.
+            util = utils.get(process.pid, 0 if utils and process.idle_s is not None else None)
             process.has_details, process.util = True, None if util is None else round(util)
             process.idle_s = process.idle_s if util == 0 else None
             if load := process.record.load:

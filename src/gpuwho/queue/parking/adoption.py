@@ -58,7 +58,7 @@ def adopt(runtime_dir: str, job: Job) -> None:
 
 def disown(runtime_dir: str, job: Job) -> None:
     """Unless it is parked, or a parker is at work on it."""
-    if leases.read_lease(runtime_dir, job.id):
+    if (stored := leases.read_lease(runtime_dir, job.id)) and not stored.parking:
         with record.sole_right(runtime_dir, job.id, 0.2) as is_sole:
             if is_sole and not ((stored := leases.read_lease(runtime_dir, job.id)) and stored.parking):
                 job_files.remove_files(runtime_dir, job)

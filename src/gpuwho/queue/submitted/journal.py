@@ -163,6 +163,8 @@ class Journal:
 
     def _apply(self, line: dict[str, str], moment: float) -> None:
         if line["ev"] == "start":
+            if not line["run"].isalnum():
+                raise ValueError("a run's id becomes the name of a file")
             self.runs.add(line["run"])
         if line["ev"] == "start" and (number := int(line["task"])) in self.waiting:
             attempt = self._begin(number)

@@ -54,6 +54,6 @@ def test_the_stored_sample_opens(server):
 
 
 def test_the_demo(server):
-    assert {job["state"] for job in server.json("demo", "status")["jobs"]} == {"running", "waiting"}
+    assert {job["state"] for job in server.json("demo", "status")["jobs"]} == {"running", "waiting", "parked"}
     assert len(server.json("demo", "stats")["days"]) >= 6
     assert not server.runtime_dir.exists()

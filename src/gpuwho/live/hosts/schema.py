@@ -76,6 +76,7 @@ _JOB = _keys(
     state=Literal["running", "waiting", "parked"],
     adopted=bool,
     refusal=_Text | None,
+    parkable_at=_Whole | None,
     parking=_keys("Parking", **_PARKING | {"for": _Word | None}) | None,
     held_s=_Figure,
     starts_by=_Whole | None,

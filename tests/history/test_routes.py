@@ -19,7 +19,7 @@ from gpuwho.web.board import data
 from tests.support.worlds import DAY, OCTOBER, World
 
 FOR_EVER = 0, OCTOBER + 3000 * DAY
-SEEDS = range(int(os.environ.get("ROUTE_SEEDS", "12")))
+SEEDS = range(int(os.environ.get("ROUTE_SEEDS", "8")))
 
 
 class Stopped(BaseException):

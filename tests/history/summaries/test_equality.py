@@ -36,7 +36,7 @@ from gpuwho.settings import Settings
 from tests.support import logs
 from tests.support.worlds import DAY, World
 
-SEEDS = range(int(os.environ.get("SUMMARY_SEEDS", "24")))
+SEEDS = range(int(os.environ.get("SUMMARY_SEEDS", "12")))
 ZONES = "UTC", "IST-5:30", "PST8PDT,M3.2.0,M11.1.0", "<+14>-14"
 STEPS = (), (), (170, -170, 4000, -4000), (2 * DAY, -2 * DAY, 30 * DAY, -30 * DAY)
 

@@ -1,5 +1,6 @@
 """A state directory's summaries: those that still fit their logs, and making those that are missing."""
 
+import gc
 import os
 import stat
 import time
@@ -97,6 +98,9 @@ class Cache:
                     break
             elif (entry := self.get(month)) and entry.summary.whole and EVENTS in entry.logs:
                 unsettled[entry.logs[EVENTS].path] = entry.summary.whole.events
+        # This also empties Python's free lists, whose few objects would keep a month's worth of memory from the system.
+        unsettled.clear()
+        gc.collect()
         return True
 
     def _make(self, month: str, unsettled: dict[str, list[Start | End]], progress: Progress) -> None:

@@ -12,7 +12,7 @@ import tty
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.agents import activated_agent, answered, launch, own_agent, shared_socket
@@ -85,6 +85,7 @@ VARIABLES = {
     "PYTHONUTF8": [None] * 9 + ["0", "1"],
     "PYTHONCOERCECLOCALE": [None, None, "0"],
 }
+PLAIN_VARIABLES = dict.fromkeys(VARIABLES) | {"TERM": "xterm", "TZ": "UTC", "LANG": "C.UTF-8"}
 
 
 def test_over_widths_colour_flags_and_locales(server, queue, latin_1, stop_the_clock):
@@ -101,6 +102,10 @@ def test_over_widths_colour_flags_and_locales(server, queue, latin_1, stop_the_c
     own_agent(server)
     by_agent = []
 
+    # The examples make sure that the agent gives each kind of answer, whatever is drawn.
+    @example([["status"]], None, PLAIN_VARIABLES)
+    @example([["--json"]], None, PLAIN_VARIABLES)
+    @example([], 80, PLAIN_VARIABLES)
     @settings(max_examples=120)
     @given(
         st.lists(st.sampled_from(FLAGS * 6 + ODD_FLAGS), max_size=3),

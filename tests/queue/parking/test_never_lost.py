@@ -105,7 +105,7 @@ def test_a_signal_that_waited_wakes_the_main_thread(server, lot):
     """Python runs a handler only there, so it is lost on a sleeping program if another thread takes it."""
     job = lot.outsider(100)
     job.tell("[threading.Thread(target=time.sleep, args=[600], daemon=True).start() for _ in range(30)] and None")
-    job.tell("__import__('signal').signal(10, lambda *_: print('caught', flush=True)) and None")
+    job.tell("int(__import__('signal').signal(10, lambda *_: print('caught', flush=True)))")
     assert [job.wrapper.stdout.readline() for _ in range(2)] == ["None\n", "0\n"]
     for _ in range(3):
         server.output("park", "--pid", job.pid)

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.agents import launch
@@ -131,6 +131,8 @@ def test_the_launcher_prints_what_python_would(server):
     lines += [f"1\t{boot} 99999999999 5 1 0 6 30 1,2\r\n", f"1 {boot} 99999999999 5 1 0 6 30 1\0,2\n"]
     launcher, without_python = server.command, []
 
+    @example(None, lines[0], 0o644, {})
+    @example("🟢".encode(), lines[0], 0o644, {})
     @settings(max_examples=80)
     @given(
         st.none() | st.lists(st.sampled_from(FORMAT_PIECES * 4 + ODD_PIECES), max_size=5).map(b"".join),

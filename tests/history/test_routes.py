@@ -94,7 +94,8 @@ def new_world(server, database_url, in_process, monkeypatch):
     return lambda seed: PushingWorld(server.folder, seed, database_url, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# In 34, a gap over a month's end is lived again after the clock has gone back.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 34}))
 def test_the_report_the_bill_the_board_and_the_database_agree_with_each_other_and_the_truth(new_world, seed):
     world = new_world(seed)
     steps = [(), (170, -170, 4000, -4000), (30 * DAY, -30 * DAY, 100 * DAY, -100 * DAY)][seed % 3]

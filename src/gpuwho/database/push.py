@@ -138,6 +138,10 @@ class _Push:
         for gap in self._folder.gaps(since, until, self._timeline):
             span = gap.since, gap.until
             parts = spans.without(span, spans.without(span, only_stored)) if gap.gpu is None else []
+            # The timeline has been followed only up to `until`.
+            if parts and parts[-1][1] > until:
+                later = spans.merged(self._folder.observed(until, gap.until))
+                parts = [rest for part in parts for rest in spans.without(part, later)]
             # Time that a stepped clock skipped looks observed too, but has no usage.
             if any(end - begin > 60 and self._stored.has_usage(begin, end) for begin, end in parts):
                 known.append((gap.since, parts[-1][1]))

@@ -3,7 +3,6 @@
 import fcntl
 import os
 import select
-import signal
 import struct
 import termios
 
@@ -12,11 +11,8 @@ import pyte
 from tests.support.conditions import eventually
 
 
-def _as_at_a_login():
+def _take_the_terminal():
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-    # The tests may have been started in the background, or under nohup.
-    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP):
-        signal.signal(number, signal.SIG_DFL)
 
 
 class Screen:
@@ -34,7 +30,7 @@ class Screen:
             "stdout": self.slave,
             "stderr": self.slave,
             "start_new_session": True,
-            "preexec_fn": _as_at_a_login,
+            "preexec_fn": _take_the_terminal,
         }
 
     def resize(self, columns, lines):

@@ -98,8 +98,8 @@ class Cache:
                     break
             elif (entry := self.get(month)) and entry.summary.whole and EVENTS in entry.logs:
                 unsettled[entry.logs[EVENTS].path] = entry.summary.whole.events
-        # This also empties Python's free lists, whose few objects would keep a month's worth of memory from the system.
         unsettled.clear()
+        # A full collection empties Python's free lists, whose few objects would pin a month's worth of memory.
         gc.collect()
         return True
 

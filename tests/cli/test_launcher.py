@@ -1,6 +1,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 from tests.support.conditions import eventually
@@ -47,3 +49,11 @@ def test_a_link_works_and_a_lone_copy_says_why_not(server):
     assert "(idle)" in server.output()
     server.command = shutil.copy(GPUWHO, server.folder)
     assert "gpuwho-python" in server.error()
+
+
+def test_a_second_failed_import_may_reach_the_finder_that_the_first_removed(server):
+    """As in two threads, each of which takes the finder from the list before it waits for the import lock."""
+    script = Path(f"{server.command}-python")
+    program = f"__file__ = {str(script)!r}\n" + script.read_text().removesuffix("main()\n")
+    program += "print([LateSite.find_spec('absent', None) for _ in range(2)], 'site' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-S", "-c", program], text=True) == "[None, None] True\n"

@@ -12,6 +12,7 @@ from gpuwho.billing.rates import Prices
 from gpuwho.database.connection import Database
 from gpuwho.database.push import push
 from gpuwho.history.collect.recovery import recover
+from gpuwho.history.query.gaps import unobserved_s
 from gpuwho.history.query.report import build_report
 from gpuwho.history.store.reassignments import Reassignment, append_reassignment
 from gpuwho.settings import Settings, load_settings
@@ -85,6 +86,10 @@ def by_user(rows, key):
     return {user: figure for user, figure in sums.items() if figure > 0.001}
 
 
+def server_gaps(bill):
+    return [gap for gap in bill.gaps["atlas"] if gap.gpu is None]
+
+
 def near(figures, slack):
     return pytest.approx(figures, abs=slack)
 
@@ -143,7 +148,8 @@ def test_the_report_the_bill_the_board_and_the_database_agree_with_each_other_an
         assert [row["csv"] for row in ranges[2]["rows"]] == month.to_csv().splitlines()[1:]
 
 
-@pytest.mark.parametrize("seed", [*SEEDS[::5], 112])
+# In 85, a sum of slices' hours lies halfway between two roundings.
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::5], 85, 112}))
 def test_holds_energy_accounts_slices_and_corrections_reach_the_database(new_world, server, seed):
     server.settings.write_text("""[billing]
         card_hour_rate = 100
@@ -185,6 +191,8 @@ def test_a_restored_backup_and_what_it_lacks_make_the_whole_history(new_world, s
     earlier, later = world.bill([before], 0, restored_at), world.bill([lab.path], restored_at, FOR_EVER[1])
     gib_hours = earlier.totals()["gib_hours"] + later.totals()["gib_hours"]
     assert world.bill([lab.path], *FOR_EVER).totals()["gib_hours"] < gib_hours
+    gaps = server_gaps(world.bill([lab.path, before], *FOR_EVER))
+    assert max(gap.until - gap.since for gap in gaps) < 1500
     for names in ([world.url], [lab.path, before], [backup, before, lab.path], [lab.path, world.url]):
         bill = world.bill(names, *FOR_EVER)
         assert bill.totals()["gib_hours"] == near(gib_hours, 1e-4)
@@ -192,7 +200,8 @@ def test_a_restored_backup_and_what_it_lacks_make_the_whole_history(new_world, s
         assert by_user(world.bill(names, *window).rows, "hours") == near(
             by_user(world.bill([before], *window).rows, "hours"), 0.02
         )
-        assert max(gap.until - gap.since for gap in bill.gaps["atlas"] if gap.gpu is None) < 1500
+        # The database can join gaps that meet, so only their time is the same.
+        assert unobserved_s(server_gaps(bill)) == near(unobserved_s(gaps), 1)
     rows = world.report([lab.path, before], *FOR_EVER).rows
     assert sum(row["gib_hours"] or 0 for row in rows) == near(gib_hours, 1e-4)
     assert world.push() == 0

@@ -1,6 +1,7 @@
 """A bill's rows. Only the finest are rounded, part by part, so that every way of adding them up gives one total."""
 
 from collections import defaultdict
+import math
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction
@@ -42,7 +43,8 @@ def make_row(key: Key, priced: Priced, prices: Prices) -> Line:
         total.add(amount)
 
     def hours(name: str) -> float:
-        return sum(getattr(amount, name) * share for (_, share), amount in amounts) / HOUR_MS
+        # Unlike sum(), the same in any order: a folder and the database list their amounts differently.
+        return math.fsum(getattr(amount, name) * share for (_, share), amount in amounts) / HOUR_MS
 
     memory = cards = energy = None
     if is_metered := total.metered_ms > 0:

@@ -1,7 +1,7 @@
 """A bill's rows. Only the finest are rounded, part by part, so that every way of adding them up gives one total."""
 
-from collections import defaultdict
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from fractions import Fraction

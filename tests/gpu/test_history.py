@@ -70,6 +70,7 @@ def test_the_energy_billed_and_the_idle_remainder_are_the_card_s_counter(server,
     idle = sum(line.get("idle_joules", 0) for line in lines)
     print(f"\ncounter {counted:.0f} J; billed {billed}, idle {idle}: {(sum(billed.values()) + idle) / counted:.4f}")
     assert min(billed["61001"], billed["61002"]) > 0.2 * counted
-    # The driver gives the whole card's work to one of the two.
-    assert all(row["idle_hours"] * 3600 < 3 * INTERVAL_S for row in server.rows().values())
+    # The driver gives the whole card's work to one of the two. The other's is then unknown, and not idleness.
+    idle_s = [row["idle_hours"] * 3600 for row in server.rows().values() if row["idle_hours"] is not None]
+    assert max(idle_s) < 3 * INTERVAL_S
     assert sum(billed.values()) + idle == pytest.approx(counted, rel=0.05)

@@ -273,6 +273,13 @@ def ask_ahead(bint with_details):
     PyThread_release_lock(lock)
 
 
+def forget_asked_ahead():
+    """For a caller that may have failed before it read: this thread's next read_nvidia() could be hours away."""
+    global asked_ahead_by
+    if asked_ahead_by == PyThread_get_thread_ident():
+        asked_ahead_by = 0
+
+
 def is_answer_awaited():
     """Whether the launcher's child is still asking the driver."""
     return handover_pipe != 0 and not handover_arrived(handover_pipe, 0)

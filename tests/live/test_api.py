@@ -6,6 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import gpuwho
+from gpuwho.live.ignore_rules import load_rules
+from gpuwho.live.snapshot import Snapshotter
+from gpuwho.settings import Settings
 from tests.support.conditions import eventually
 from tests.support.server import GIB, holds
 
@@ -118,6 +121,18 @@ def test_an_answer_that_came_too_late_is_not_passed_off_as_fresh(server, in_proc
     eventually(lambda: server.calls("compute"))
     server.play("gpu util=2")
     assert gpuwho.snapshot().gpus[0].util == 2
+
+
+@pytest.mark.parametrize("function", [gpuwho.snapshot, gpuwho.wait])
+def test_the_answer_to_a_refused_call_is_not_passed_off_as_fresh(server, in_process, function):
+    gpuwho.snapshot()
+    server.play("gpu", traced=True)
+    with pytest.raises(gpuwho.InputError):
+        function(min_mem="lots")
+    eventually(lambda: server.calls("compute"))
+    server.play("gpu", holds(server.job()))
+    # As `lease` and `turn` look.
+    assert Snapshotter(load_rules(), Settings()).snapshot().gpus[0].state == "busy"
 
 
 def test_a_reloaded_driver_is_started_again(server, in_process):

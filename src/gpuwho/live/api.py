@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from gpuwho._native import forget_asked_ahead
 from gpuwho.devices import ask_ahead
 from gpuwho.errors import InputError
 from gpuwho.live.ignore_rules import load_rules
@@ -79,7 +80,10 @@ def snapshot(
     if timeout is not None:
         check_seconds("timeout", timeout)
     names = gpu_names(gpus)
-    return _snapshotter(ignore, min_mem, no_ignore, details).snapshot(names, timeout)
+    try:
+        return _snapshotter(ignore, min_mem, no_ignore, details).snapshot(names, timeout)
+    finally:
+        forget_asked_ahead()
 
 
 def wait(
@@ -107,4 +111,7 @@ def wait(
         check_seconds("timeout", timeout)
     check_seconds("interval", interval)
     wish = Wish(gpu_names(gpus), any, size_in_bytes("mem_free", mem_free), profile_name(profile))
-    return wait_until_free(_snapshotter(ignore, min_mem, no_ignore), wish, interval, timeout)
+    try:
+        return wait_until_free(_snapshotter(ignore, min_mem, no_ignore), wish, interval, timeout)
+    finally:
+        forget_asked_ahead()

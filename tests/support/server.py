@@ -148,32 +148,44 @@ class Server:
         assert result.returncode == 0, result.stderr
         return result.stdout
 
+    def processes(self):
+        """The living processes that were started for this server, and their descendants in any session."""
+        marker, found = f"={self.folder}/".encode(), []
+        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+            with contextlib.suppress(OSError):
+                found += [pid] * (marker in Path(f"/proc/{pid}/environ").read_bytes())
+        return found
+
     def detached(self):
         """The living processes that `submit` started for this server, and their commands."""
         if not any(self.state_dir.glob("spool/submitted.*")):
             return []
         own, found = {child.pid for child in self._children} | {os.getsid(0)}, []
-        marker = f"GPUWHO_RUNTIME_DIR={self.runtime_dir}\0".encode()
-        for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
-            with contextlib.suppress(OSError):
-                found += [pid] * (os.getsid(pid) not in own and marker in Path(f"/proc/{pid}/environ").read_bytes())
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                found += [pid] * (os.getsid(pid) not in own)
         return found
 
     def kill_detached(self):
-        """All at one instant, as a power cut would."""
-        while pids := self.detached():
-            for number in (signal.SIGSTOP, signal.SIGKILL):
-                for pid in pids:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, number)
+        _kill_all(self.detached)
 
     def close(self):
-        self.kill_detached()
+        """A parker or a watchdog outlives its job, and would write in the folder while that is being removed."""
+        _kill_all(self.processes)
         for child in self._children:
             child.kill()
             child.wait()
             for pipe in filter(None, (child.stdin, child.stdout, child.stderr)):
                 pipe.close()
+
+
+def _kill_all(living):
+    """All at one instant, as a power cut would."""
+    while pids := living():
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, number)
 
 
 def finish(child):

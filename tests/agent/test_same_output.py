@@ -12,7 +12,7 @@ import tty
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.agents import activated_agent, answered, launch, own_agent, shared_socket
@@ -100,30 +100,33 @@ def test_over_widths_colour_flags_and_locales(server, queue, latin_1, stop_the_c
     server.output("pause")
     stop_the_clock()
     own_agent(server)
-    by_agent = []
 
-    # The examples make sure that the agent gives each kind of answer, whatever is drawn.
-    @example([["status"]], None, PLAIN_VARIABLES)
-    @example([["--json"]], None, PLAIN_VARIABLES)
-    @example([], 80, PLAIN_VARIABLES)
+    def compare(words, columns, variables):
+        """The output, if it was the agent's."""
+        fast, slow = (
+            on_terminal(columns, lambda run=run, **keywords: run(server, *words, variables=variables, **keywords))
+            for run in (launch, alone)
+        )
+        assert outcome(fast) == outcome(slow)
+        return not fast.went_alone and fast.stdout
+
+    def agents_output(words, columns):
+        """On a busy machine the launcher may give up on the agent first."""
+        return eventually(lambda: compare(words, columns, PLAIN_VARIABLES)).decode()
+
+    seen = agents_output(["status"], None) + agents_output(["--json"], None) + agents_output([], 80)
+    assert [word for word in ("\x1b[36m", "…", "日本", '"gpus":', "Waiting: 1", "paused by") if word not in seen] == []
+
     @settings(max_examples=120)
     @given(
         st.lists(st.sampled_from(FLAGS * 6 + ODD_FLAGS), max_size=3),
         st.none() | st.integers(0, 200),
         st.fixed_dictionaries({name: st.sampled_from(values) for name, values in VARIABLES.items()}),
     )
-    def compare(flags, columns, variables):
-        words = [word for flag in flags for word in flag]
-        fast, slow = (
-            on_terminal(columns, lambda run=run, **keywords: run(server, *words, variables=variables, **keywords))
-            for run in (launch, alone)
-        )
-        assert outcome(fast) == outcome(slow)
-        by_agent.extend([fast.stdout] * (not fast.went_alone))
+    def compare_drawn(flags, columns, variables):
+        compare([word for flag in flags for word in flag], columns, variables)
 
-    compare()
-    seen = b"".join(by_agent).decode()
-    assert [word for word in ("\x1b[36m", "…", "日本", '"gpus":', "Waiting: 1", "paused by") if word not in seen] == []
+    compare_drawn()
 
 
 def test_every_answer_is_fresh(server, queue, stop_the_clock):
